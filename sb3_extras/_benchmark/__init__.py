@@ -1,0 +1,1 @@
+"""The benchmark behind `sb3-extras benchmark` and `sb3-extras report`."""

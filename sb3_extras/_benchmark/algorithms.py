@@ -1,0 +1,77 @@
+"""The algorithms that a suite can name, and what their constructors take."""
+
+import importlib
+import importlib.util
+import inspect
+from pathlib import Path
+from typing import Any
+
+# Zoo name -> (package, class). Classes are imported on first use: a report needs none of them.
+ALGORITHMS = {
+    "acoff": ("sb3_extras", "ACOff"),
+    "per_dqn": ("sb3_extras", "PERDQN"),
+    "delayed_td3": ("sb3_extras", "DelayedTD3"),
+    "ou_ddpg": ("sb3_extras", "OUDDPG"),
+    "a2c": ("stable_baselines3", "A2C"),
+    "ddpg": ("stable_baselines3", "DDPG"),
+    "dqn": ("stable_baselines3", "DQN"),
+    "ppo": ("stable_baselines3", "PPO"),
+    "sac": ("stable_baselines3", "SAC"),
+    "td3": ("stable_baselines3", "TD3"),
+    "crossq": ("sb3_contrib", "CrossQ"),
+    "ppo_lstm": ("sb3_contrib", "RecurrentPPO"),
+    "qrdqn": ("sb3_contrib", "QRDQN"),
+    "tqc": ("sb3_contrib", "TQC"),
+    "trpo": ("sb3_contrib", "TRPO"),
+}
+
+
+def is_stock(algorithm: str) -> bool:
+    return ALGORITHMS[algorithm][0] != "sb3_extras"
+
+
+def algorithm_class(algorithm: str) -> Any:
+    package, name = ALGORITHMS[algorithm]
+    return getattr(importlib.import_module(package), name)
+
+
+def zoo_file(algorithm: str) -> Path:
+    """Where the tuned settings are. Importing the zoo would patch Gymnasium's `TimeLimit`."""
+    if not is_stock(algorithm):
+        return Path(__file__).parents[1] / "zoo" / "hyperparams" / f"{algorithm}.yml"
+    zoo = importlib.util.find_spec("rl_zoo3")
+    if zoo is None or zoo.origin is None:
+        raise ModuleNotFoundError("No module named 'rl_zoo3'", name="rl_zoo3")
+    return Path(zoo.origin).parent / "hyperparams" / f"{algorithm}.yml"
+
+
+def current_defaults(algorithm: str, policy: str) -> dict[str, Any]:
+    """The installed class's defaults, with those of its policy class under `policy`."""
+    cls = algorithm_class(algorithm)
+    return {**constructor_defaults(cls), "policy": constructor_defaults(cls.policy_aliases[policy])}
+
+
+def constructor_defaults(cls: type) -> dict[str, Any]:
+    """Every argument that has a default, as plain data. `**kwargs` leads on to the base class."""
+    defaults: dict[str, Any] = {}
+    for base in cls.__mro__[:-1]:
+        if "__init__" not in vars(base):
+            continue
+        parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+        for parameter in parameters:
+            if parameter.default is not parameter.empty:
+                defaults.setdefault(parameter.name, _as_data(parameter.default))
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            break
+    return defaults
+
+
+def _as_data(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_as_data(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _as_data(item) for key, item in value.items()}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    # The repr of a function holds an address, which differs between processes.
+    return getattr(value, "__qualname__", None) or repr(value)

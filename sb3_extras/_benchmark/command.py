@@ -1,0 +1,136 @@
+"""`sb3-extras benchmark`: trains the runs of a suite that have no result yet."""
+
+import argparse
+import contextlib
+import importlib
+import os
+import statistics
+import sys
+from collections.abc import Generator, Sequence
+from pathlib import Path
+
+from tqdm import tqdm
+
+from sb3_extras._benchmark.errors import InputError, choose
+from sb3_extras._benchmark.local import run_locally
+from sb3_extras._benchmark.results import Result, Run, read_result, write_plan, write_result
+from sb3_extras._benchmark.suite import BUILT_IN, load_suite
+from sb3_extras._benchmark.training import warm_up
+
+
+def main(argv: Sequence[str]) -> int:
+    if list(argv[:1]) == ["speed"]:
+        return importlib.import_module("sb3_extras._benchmark.speed").main(list(argv[1:])) or 0
+    options = _parser().parse_args(argv)
+    try:
+        return _benchmark(options)
+    except (InputError, OSError) as error:
+        print(f"sb3-extras benchmark: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Stopped. The same command goes on with the unfinished runs.", file=sys.stderr)
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="sb3-extras benchmark",
+        description="Train algorithms x envs x seeds. Finished runs are not repeated.",
+        epilog="`sb3-extras benchmark speed` measures steps per second instead.",
+    )
+    add = parser.add_argument
+    add("suite", help=f"a YAML file, or one of: {', '.join(BUILT_IN)}")
+    add("--out", type=Path, required=True, metavar="DIR", help="where the results go")
+    for option, kind, help_text in (
+        ("--algorithm", str, "only these algorithms or variants of the suite"),
+        ("--env", str, "only these envs of the suite"),
+        ("--seed", int, "only these seeds of the suite"),
+        ("--gym-packages", str, "modules to import first, which register your envs"),
+    ):
+        add(option, type=kind, nargs="+", action="extend", default=[], help=help_text)
+    add("--dry-run", action="store_true", help="check and list the unfinished runs; write nothing")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--workers", type=int, help="local processes (default: one per core)")
+    where.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+    return parser
+
+
+def _benchmark(options: argparse.Namespace) -> int:
+    if options.workers is not None and options.workers < 1:
+        raise InputError(f"--workers must be at least 1, not {options.workers}")
+    for package in options.gym_packages:
+        try:
+            importlib.import_module(package)
+        except ImportError as error:
+            raise InputError(f"cannot import {package!r} of --gym-packages: {error}") from None
+
+    suite = load_suite(options.suite)
+    selected = _select(suite, options)
+    pending = [run for run in selected if not _is_finished(run, options.out)]
+    _try_out(pending)
+    print(f"{len(pending)} runs to train, {len(selected) - len(pending)} finished", flush=True)
+    if options.dry_run:
+        for run in pending:
+            print(f"{run}: {run.file}")
+        return 0
+
+    write_plan(options.out, suite)
+    failed = _collect(_start(pending, options), len(pending), options.out) if pending else []
+    if failed:
+        print(f"{len(failed)} of {len(pending)} runs failed:", *failed, sep="\n  ", file=sys.stderr)
+    return 1 if failed else 0
+
+
+def _select(runs: list[Run], options: argparse.Namespace) -> list[Run]:
+    for field, option in (("name", "algorithm"), ("env", "env"), ("seed", "seed")):
+        known = dict.fromkeys(str(getattr(run, field)) for run in runs)
+        kind = f"--{option} for this selection:"
+        wanted = [choose(str(typed), known, kind) for typed in getattr(options, option)]
+        runs = [run for run in runs if not wanted or str(getattr(run, field)) in wanted]
+    return runs
+
+
+def _is_finished(run: Run, directory: Path) -> bool:
+    path = directory / run.file
+    return path.exists() and read_result(path).run == run
+
+
+def _try_out(runs: list[Run]) -> None:
+    """A few steps of each set-up find a bad value now, not hours into the suite."""
+    for run in {(run.env, run.name): run for run in runs}.values():
+        try:
+            warm_up(run)
+        except Exception as error:
+            cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            raise InputError(f"{run.name} cannot train on {run.env}: {cause}") from None
+
+
+def _start(runs: list[Run], options: argparse.Namespace) -> Generator[tuple[Run, Result | str]]:
+    if options.scheduler is not None:
+        from sb3_extras._benchmark.cluster import run_on_cluster  # Dask is slow to import
+
+        return run_on_cluster(runs, options.scheduler, options.gym_packages)
+    return run_locally(runs, options.workers or _usable_cores(), options.gym_packages)
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _collect(outcomes: Generator[tuple[Run, Result | str]], total: int, out: Path) -> list[Run]:
+    """Saves each result as it arrives, and returns the runs that failed."""
+    failed = []
+    with contextlib.closing(outcomes):
+        progress = tqdm(outcomes, total=total, unit="run", disable=None)
+        for count, (run, outcome) in enumerate(progress, start=1):
+            if isinstance(outcome, str):
+                failed.append(run)
+                tqdm.write(f"[{count}/{total}] {run} FAILED: {outcome}", file=sys.stderr)
+                continue
+            write_result(out, outcome)
+            score, seconds = statistics.fmean(outcome.final_returns), outcome.seconds[-1]
+            tqdm.write(f"[{count}/{total}] {run}: return {score:.1f} after {seconds:.1f} s")
+            sys.stdout.flush()
+    return failed

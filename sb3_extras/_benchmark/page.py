@@ -1,0 +1,165 @@
+"""The report's Markdown page."""
+
+import math
+import re
+from collections import Counter
+
+import numpy as np
+
+from sb3_extras._benchmark.comparison import Comparison, compare
+from sb3_extras._benchmark.estimates import Estimate, interquartile_mean
+from sb3_extras._benchmark.machine import machine_summary
+from sb3_extras._benchmark.scores import Entry, Study, Task
+
+_METHOD = """\
+Scores are interquartile means (IQM) over seeds, with bootstrap 95% intervals in brackets. A
+normalised score puts a random policy at 0 and the env's best stock final mean at 1.
+P(improvement) is the chance that a run of A beats a run of B on the same env, with ties as half.
+Seconds are the CPU time of training, without evaluation."""
+
+_CURVES = """\
+Lines are the IQM over seeds, and bands span the worst to the best seed. Stock is dashed. The dotted
+line marks a normalised {threshold:g}.
+
+![Return against env steps](curves-steps.png)
+
+![Return against training seconds](curves-seconds.png)"""
+
+_FINALS = """\
+![Final returns: the IQM, its interval and each seed](scores.png)
+
+"To {threshold:g}" is the median over seeds of the first evaluation at or above a normalised
+{threshold:g}."""
+
+_SPEED_UP = """\
+"Sooner" is B's seconds to a normalised {threshold:g} divided by A's, as the median over envs. An
+env counts as 0 if A never gets there, is left out if neither does, and takes B's whole training
+time (so "≥") if only A does."""
+
+
+def render(study: Study, pairs: list[Comparison], threshold: float) -> str:
+    blocks = ["# Benchmark report", *_completeness(study)]
+    if study.tasks:
+        blocks += [_METHOD, *_pair_sections(pairs, threshold)]
+        blocks += ["## Learning curves", _CURVES.format(threshold=threshold)]
+        blocks += ["## Scores by env", _FINALS.format(threshold=threshold)]
+        for task in study.tasks:
+            blocks += _task_section(task, threshold)
+        blocks += ["## Hardware and versions", _machines(study)]
+    return "\n\n".join(blocks + _missing_section(study)) + "\n"
+
+
+def _completeness(study: Study) -> list[str]:
+    done = sum(len(entry.results) for task in study.tasks for entry in task.entries.values())
+    blocks = [f"All {done} runs have finished."]
+    if study.missing:
+        blocks = [
+            f"**Incomplete: {done} of {done + len(study.missing)} runs have finished.** The "
+            "figures and their scales may change with the [missing runs](#missing-runs)."
+        ]
+    if study.unplanned_files:
+        blocks.append(f"Result files of other settings, left out: {study.unplanned_files}.")
+    return blocks
+
+
+def _pair_sections(pairs: list[Comparison], threshold: float) -> list[str]:
+    if not pairs:
+        return []
+    blocks = ["## Comparisons", "![Probability of improvement](improvement.png)"]
+    header = ["A", "B", "Envs", "Normalised A", "Normalised B", "P(improvement)", "Verdict"]
+    for title, against_stock in (("sb3-extras against stock", True), ("Other pairs", False)):
+        rows = [_pair_row(pair) for pair in pairs if pair.against_stock == against_stock]
+        if rows:
+            blocks += [f"### {title}", _table([*header, "Sooner"], rows)]
+    return [*blocks, _SPEED_UP.format(threshold=threshold)]
+
+
+def _pair_row(pair: Comparison) -> list[str]:
+    envs = str(pair.envs)
+    if pair.scaled_envs < pair.envs:
+        envs += f" ({pair.scaled_envs} normalised)"
+    scores = [_estimate(score, 2) for score in pair.scores] if pair.scores else ["n/a", "n/a"]
+    sooner = "n/a"
+    if speed := pair.speed_up:
+        sooner = f"{'≥ ' if speed.is_lower_bound else ''}{speed.factor:.2f}x"
+        if speed.envs < pair.envs:
+            sooner += f" (on {speed.envs})"
+    names = [_text(pair.first), _text(pair.second)]
+    return [*names, envs, *scores, _estimate(pair.improvement, 2), _text(pair.verdict), sooner]
+
+
+def _task_section(task: Task, threshold: float) -> list[str]:
+    reference = task.reference
+    best = "best stock" if reference.stock else "best (there is no stock result)"
+    scale = (
+        f"A random policy returns {task.random_return:.1f}. The {best} final mean is "
+        f"{reference.finals.mean():.1f}, by {_text(reference.name)}."
+    )
+    if not task.has_scale:
+        scale += " That is no better than random, so this env has no normalised scores."
+    header = ["Algorithm", "Seeds", "Final mean", "Final IQM", "Normalised IQM"]
+    header += [f"P(improvement) over {_text(reference.name)}", f"Seeds that reach {threshold:g}"]
+    header += [f"Steps to {threshold:g}", f"Seconds to {threshold:g}", "Seconds in all"]
+    rows = [_entry_row(task, entry, threshold) for entry in task.entries.values()]
+    return [f"### {_text(task.env)}, {task.steps:,} steps", scale, _table(header, rows)]
+
+
+def _entry_row(task: Task, entry: Entry, threshold: float) -> list[str]:
+    against_reference = ""
+    if entry is not task.reference:
+        pair = compare(entry.name, task.reference.name, [task], threshold)
+        against_reference = f"{_estimate(pair.improvement, 2)}, {_text(pair.verdict)}"
+    normalized, arrival = "n/a", ["n/a"] * 3
+    if task.has_scale:
+        normalized = _estimate(interquartile_mean([task.normalized(entry.name)]), 2)
+        steps, seconds = entry.first_reaching(task.return_at(threshold))
+        arrival = [str(np.isfinite(steps).sum()), _median(steps, 0), _median(seconds, 1)]
+    return [
+        _text(entry.name),
+        str(len(entry.results)),
+        f"{entry.finals.mean():.1f}",
+        _estimate(interquartile_mean([entry.finals]), 1),
+        normalized,
+        against_reference,
+        *arrival,
+        f"{entry.total_seconds:,.1f}",
+    ]
+
+
+def _machines(study: Study) -> str:
+    results = [r for task in study.tasks for entry in task.entries.values() for r in entry.results]
+    counts = Counter(
+        machine_summary(result.machine) + (f"; {result.backend} backend" if result.backend else "")
+        for result in results
+    )
+    return _table(["Runs", "Measured on"], [[str(n), _text(line)] for line, n in counts.items()])
+
+
+def _missing_section(study: Study) -> list[str]:
+    seeds: dict[tuple[str, str], list[str]] = {}
+    for line in study.missing:
+        seeds.setdefault((line.env, line.name), []).append(str(line.seed))
+    rows = [[_text(env), _text(name), ", ".join(own)] for (env, name), own in seeds.items()]
+    return ["## Missing runs", _table(["Env", "Algorithm", "Seeds"], rows)] if rows else []
+
+
+def _estimate(estimate: Estimate, digits: int) -> str:
+    text = f"{estimate.value:.{digits}f}"
+    if estimate.interval is None:
+        return f"{text} (one seed)"
+    low, high = estimate.interval
+    return f"{text} [{low:.{digits}f}, {high:.{digits}f}]"
+
+
+def _median(values: np.ndarray, digits: int) -> str:
+    median = float(np.median(values))
+    return "not reached" if math.isinf(median) else f"{median:,.{digits}f}"
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def _text(name: str) -> str:
+    """A user's name stays text. An underscore inside a word has no meaning in Markdown."""
+    return re.sub(r"[\\`*\[\]<>|&~$#!:@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", name)

@@ -1,0 +1,53 @@
+"""`sb3-extras report`: rebuilds the tables and pictures of a result directory."""
+
+import argparse
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from sb3_extras._benchmark.comparison import all_pairs
+from sb3_extras._benchmark.errors import InputError
+from sb3_extras._benchmark.page import render
+from sb3_extras._benchmark.plots import draw_all
+from sb3_extras._benchmark.results import write_atomically
+from sb3_extras._benchmark.scores import load_study
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="sb3-extras report", description="Write report.md and its pictures into DIR."
+    )
+    parser.add_argument("directory", type=Path, metavar="DIR", help="the --out of a benchmark")
+    parser.add_argument(
+        "--include",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="OTHER",
+        help="compare with this directory's results on the same envs too",
+    )
+    parser.add_argument(
+        "--threshold", type=float, default=0.9, help="the normalised score to time (default: 0.9)"
+    )
+    options = parser.parse_args(argv)
+    try:
+        _report(options.directory, options.include, options.threshold)
+    except (InputError, OSError) as error:
+        print(f"sb3-extras report: {error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _report(directory: Path, includes: list[Path], threshold: float) -> None:
+    if not 0 < threshold < math.inf:
+        raise InputError(f"--threshold must be a normalised score above 0, not {threshold}")
+    study = load_study(directory, includes)
+    pairs = all_pairs(study.tasks, threshold)
+    files = draw_all(study.tasks, pairs, threshold) if study.tasks else {}
+    files["report.md"] = render(study, pairs, threshold).encode()
+    for name, content in files.items():
+        write_atomically(directory / name, content)
+    print(f"Wrote {directory / 'report.md'}")
+    if study.missing:
+        print(f"Missing runs, listed at its end: {len(study.missing)}")

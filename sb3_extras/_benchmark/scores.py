@@ -1,0 +1,125 @@
+"""The results of a directory, grouped by env and algorithm and put on one scale."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sb3_extras._benchmark.algorithms import ALGORITHMS, is_stock
+from sb3_extras._benchmark.errors import InputError
+from sb3_extras._benchmark.results import PlannedRun, Result, read_plan, read_result
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The finished seeds of one algorithm or variant on one env."""
+
+    results: list[Result]
+
+    @property
+    def name(self) -> str:
+        return self.results[0].run.name
+
+    @property
+    def stock(self) -> bool:
+        return is_stock(self.results[0].run.algorithm)
+
+    @property
+    def finals(self) -> np.ndarray:
+        return np.array([np.mean(result.final_returns) for result in self.results])
+
+    @property
+    def total_seconds(self) -> float:
+        return float(np.median([result.seconds[-1] for result in self.results]))
+
+    def first_reaching(self, target: float) -> tuple[np.ndarray, np.ndarray]:
+        """Each seed's steps and seconds at its first evaluation of `target` or more, else inf."""
+        points = []
+        for result in self.results:
+            curve = zip(result.steps, result.seconds, result.returns, strict=True)
+            reached = ((step, seconds) for step, seconds, value in curve if value >= target)
+            points.append(next(reached, (math.inf, math.inf)))
+        steps, seconds = np.array(points).T
+        return steps, seconds
+
+
+@dataclass(frozen=True)
+class Task:
+    """One env. Its scale puts a random policy at 0 and the reference's final mean at 1."""
+
+    env: str
+    entries: dict[str, Entry]
+
+    @property
+    def steps(self) -> int:
+        return self.reference.results[0].run.steps
+
+    @property
+    def reference(self) -> Entry:
+        """The best stock entry, or the best of all where there is no stock one."""
+        return max(self.entries.values(), key=lambda entry: (entry.stock, entry.finals.mean()))
+
+    @property
+    def random_return(self) -> float:
+        return self.reference.results[0].random_return
+
+    @property
+    def span(self) -> float:
+        return float(self.reference.finals.mean()) - self.random_return
+
+    @property
+    def has_scale(self) -> bool:
+        return self.span > 0
+
+    def normalized(self, name: str) -> np.ndarray:
+        return (self.entries[name].finals - self.random_return) / self.span
+
+    def return_at(self, score: float) -> float:
+        return self.random_return + score * self.span
+
+
+@dataclass(frozen=True)
+class Study:
+    tasks: list[Task]
+    missing: list[PlannedRun]
+    unplanned_files: int  # left by other settings or another suite
+
+
+def load_study(directory: Path, includes: Sequence[Path] = ()) -> Study:
+    """`includes` add their entries on this directory's envs, where it has none of that name."""
+    plan = read_plan(directory)
+    located = [(directory / line.file, line) for line in plan]
+    envs = dict.fromkeys(line.env for line in plan)
+    for other in includes:
+        taken = {(line.env, line.name) for _, line in located}
+        lines = [line for line in read_plan(other) if line.env in envs]
+        if not lines:
+            raise InputError(f"{other} has none of the envs of {directory}")
+        located += [(other / x.file, x) for x in lines if (x.env, x.name) not in taken]
+
+    grouped: dict[str, dict[str, Entry]] = {env: {} for env in envs}
+    missing = []
+    for path, line in located:
+        if not path.exists():
+            missing.append(line)
+            continue
+        result = read_result(path)
+        if result.run.algorithm not in ALGORITHMS:
+            raise InputError(f"{path}: this release has no algorithm {result.run.algorithm!r}")
+        grouped[line.env].setdefault(line.name, Entry([])).results.append(result)
+
+    tasks = [Task(env, entries) for env, entries in grouped.items() if entries]
+    for task in tasks:
+        _check_comparable(task)
+    unplanned = set(directory.glob("*/*-seed*.json")) - {path for path, _ in located}
+    return Study(tasks, missing, len(unplanned))
+
+
+def _check_comparable(task: Task) -> None:
+    runs = [result.run for entry in task.entries.values() for result in entry.results]
+    for field in ("steps", "evaluations", "episodes", "final_episodes"):
+        values = sorted({getattr(run, field) for run in runs})
+        if len(values) > 1:
+            raise InputError(f"the runs on {task.env} differ in `{field}`: {values}")

@@ -1,0 +1,30 @@
+seeds: 5
+
+envs:
+  CartPole-v1:
+    steps: 50000
+    algorithms: [dqn, qrdqn, per_dqn, acoff]
+  Pendulum-v1:
+    steps: 20000
+    algorithms: [td3, ddpg, sac, tqc, delayed_td3, ou_ddpg, acoff]
+  LunarLander-v3:
+    steps: 100000
+    algorithms: [dqn, per_dqn, acoff]
+  MountainCar-v0:
+    steps: 120000
+    algorithms: [dqn, per_dqn, acoff]
+  Acrobot-v1:
+    steps: 100000
+    algorithms: [dqn, per_dqn, acoff]
+  # The zoo has tuned settings for the v4 MuJoCo envs only.
+  HalfCheetah-v4: &mujoco
+    steps: 50000
+    algorithms: [sac, td3, delayed_td3, acoff]
+    episodes: 5
+    final_episodes: 10
+    # The zoo's warm-up of 10,000 steps is meant for 1M steps, and would take a fifth of this
+    # budget. No trial compared the two lengths.
+    settings:
+      sac: {learning_starts: 1000}
+      td3: {learning_starts: 1000}
+  Hopper-v4: *mujoco

@@ -1,0 +1,118 @@
+"""Trains one run on one thread and measures it."""
+
+import contextlib
+import dataclasses
+import importlib
+import statistics
+import threading
+import time
+import traceback
+from collections.abc import Sequence
+
+import gymnasium as gym
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+from threadpoolctl import threadpool_limits
+
+from sb3_extras._benchmark.algorithms import current_defaults
+from sb3_extras._benchmark.evaluation import evaluation_steps, policy_returns, random_returns
+from sb3_extras._benchmark.machine import describe_machine
+from sb3_extras._benchmark.model import make_env, make_model, make_training_env
+from sb3_extras._benchmark.results import Result, Run
+
+# The CPU clock and the generators belong to the process, and a Dask worker may have many threads.
+_ONE_RUN_AT_A_TIME = threading.Lock()
+
+
+def attempt(run: Run, gym_packages: Sequence[str] = ()) -> Result | str:
+    """The result, or the traceback of the failure."""
+    try:
+        for package in gym_packages:
+            importlib.import_module(package)
+        with _ONE_RUN_AT_A_TIME:
+            return train(run)
+    except Exception:
+        return traceback.format_exc()
+
+
+def train(run: Run) -> Result:
+    if run.defaults != current_defaults(run.algorithm, run.settings["policy"]):
+        raise RuntimeError(
+            f"{run.algorithm} has other defaults on this worker than where the suite was read: "
+            "install the same versions on both"
+        )
+    warm_up(run)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(threadpool_limits(1))  # after the warm-up has loaded every BLAS
+        count = max(run.episodes, run.final_episodes)
+        envs = [stack.enter_context(make_env(run)) for _ in range(count)]
+        training_env = stack.enter_context(contextlib.closing(make_training_env(run)))
+
+        curve = _Curve(run, envs[: run.episodes])
+        model = make_model(run, training_env)
+        model.learn(run.steps, callback=curve)
+        seconds = curve.training_seconds()
+
+        returns = policy_returns(model, envs)
+        curve.record(run.steps, seconds, returns[: run.episodes])
+        return Result(
+            run=run,
+            machine=describe_machine(),
+            backend=getattr(model, "active_backend", None),
+            random_return=_rounded(statistics.fmean(random_returns(envs[: run.final_episodes]))),
+            final_returns=[_rounded(value) for value in returns[: run.final_episodes]],
+            steps=curve.steps,
+            seconds=curve.seconds,
+            returns=curve.returns,
+        )
+
+
+def warm_up(run: Run) -> None:
+    """A few updates of a throwaway model pay for Numba's compiling and torch's lazy imports."""
+    torch.set_num_threads(1)
+    short = {"learning_starts": 64, "random_steps": 64, "gradient_steps": 2}
+    current = {**run.defaults, **run.settings}
+    changes = {key: value for key, value in short.items() if isinstance(current.get(key), int)}
+    trial = dataclasses.replace(run, settings={**run.settings, **changes})
+    # Short episodes, so that the code for an episode's end runs too.
+    with contextlib.closing(make_training_env(trial, max_episode_steps=25)) as env:
+        model = make_model(trial, env)
+        if "learning_starts" in current:  # an on-policy model would collect a whole rollout
+            model.learn(72)
+
+
+class _Curve(BaseCallback):
+    """Evaluates on schedule with the clock stopped, and holds training to the step budget."""
+
+    def __init__(self, run: Run, envs: list[gym.Env]) -> None:
+        super().__init__()
+        self.steps: list[int] = []
+        self.seconds: list[float] = []
+        self.returns: list[float] = []
+        self._envs = envs
+        self._budget = run.steps
+        self._due = evaluation_steps(run.steps, run.evaluations)
+        self._origin = time.process_time()
+
+    def training_seconds(self) -> float:
+        return time.process_time() - self._origin
+
+    def record(self, step: int, seconds: float, returns: list[float]) -> None:
+        self.steps.append(step)
+        self.seconds.append(_rounded(seconds))
+        self.returns.append(_rounded(statistics.fmean(returns)))
+
+    def _on_step(self) -> bool:
+        step = self.num_timesteps
+        # The last evaluation comes after `learn`, when the last update has been made.
+        if self._due[0] <= step < self._budget:
+            self._due = [due for due in self._due if due > step]
+            seconds = self.training_seconds()
+            self.record(step, seconds, policy_returns(self.model, self._envs))
+            self._origin = time.process_time() - seconds
+        # SB3 would finish its rollout, which gives a long `train_freq` extra steps.
+        return step <= self._budget
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.6g}")

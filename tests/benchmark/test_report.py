@@ -1,0 +1,135 @@
+"""The results here are made up, so that every figure in the report can be worked out by hand."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+from sb3_extras.__main__ import main
+from sb3_extras._benchmark.comparison import SpeedUp, all_pairs
+from sb3_extras._benchmark.machine import describe_machine
+from sb3_extras._benchmark.results import Result, Run, read_result, write_plan, write_result
+from sb3_extras._benchmark.scores import load_study
+
+MACHINE = describe_machine()
+FORMAT_1 = Path(__file__).with_name("format1")
+
+
+def seeds(name, curve, *, algorithm=None, env="A-v0", pace=1.0, steps=300):
+    """Five seeds around the curve's last value, on an env where random play returns -100."""
+    return [
+        Result(
+            run=Run(name, algorithm or name, env, steps, seed, 3, 1, 1, {}, {}),
+            machine=MACHINE,
+            backend=None,
+            random_return=-100,
+            final_returns=[curve[-1] + seed - 2],
+            steps=[100, 200, 300],
+            seconds=[pace, 2 * pace, 3 * pace],
+            returns=curve,
+        )
+        for seed in range(5)
+    ]
+
+
+def save(directory, results, unfinished=()):
+    write_plan(directory, [result.run for result in [*results, *unfinished]])
+    for result in results:
+        write_result(directory, result)
+    return directory
+
+
+def report(directory, *options):
+    assert main(["report", str(directory), *options]) == 0
+    return (directory / "report.md").read_text(encoding="utf-8")
+
+
+def test_scores_verdicts_and_times(tmp_path):
+    results = seeds("dqn", [-50, 79, 100], pace=10) + seeds("qrdqn", [0, 0, 0])
+    results += seeds("per_dqn", [80, 0, 200], pace=2) + seeds("acoff", [0, 0, 100.5])
+    page = report(save(tmp_path, results))
+    assert "The best stock final mean is 100.0, by dqn." in page
+    assert (
+        "| per_dqn | dqn | 1 | 1.50 [1.49, 1.51] | 1.00 [0.99, 1.01] | 1.00 [1.00, 1.00] "
+        "| per_dqn is better | 15.00x |"
+    ) in page
+    assert "| no clear difference | 10.00x |" in page  # acoff against dqn
+    assert "dqn is better | 0 | not reached | not reached | 3.0 |" in page
+    for name in ("curves-steps", "curves-seconds", "scores", "improvement"):
+        assert f"({name}.png)" in page
+        assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("ours", "threshold", "expected"),
+    [
+        ([0, 0, 0], 0.9, SpeedUp(0, 1, is_lower_bound=False)),
+        ([0, 300, 300], 1.5, SpeedUp(15, 1, is_lower_bound=True)),
+        ([0, 0, 0], 1.5, None),
+    ],
+)
+def test_a_threshold_that_is_never_reached(tmp_path, ours, threshold, expected):
+    save(tmp_path, seeds("dqn", [0, 0, 100], pace=10) + seeds("per_dqn", ours))
+    (pair,) = all_pairs(load_study(tmp_path).tasks, threshold)
+    assert pair.speed_up == expected
+
+
+def test_a_partly_finished_directory(tmp_path):
+    ours = seeds("per_dqn", [0, 0, 100])
+    worse_than_random = seeds("dqn", [-200] * 3, env="B-v0")
+    page = report(save(tmp_path, ours[:1] + worse_than_random, ours[1:] + seeds("dqn", [0] * 3)))
+    assert "Incomplete: 6 of 15 runs" in page
+    assert "| A-v0 | per_dqn | 1, 2, 3, 4 |\n| A-v0 | dqn | 0, 1, 2, 3, 4 |" in page
+    assert "there is no stock result" in page
+    assert "98.0 (one seed)" in page
+    assert "no better than random" in page
+
+
+def test_a_directory_with_no_result_yet(tmp_path):
+    assert "Incomplete: 0 of 5 runs" in report(save(tmp_path, [], seeds("dqn", [0] * 3)))
+
+
+def test_baselines_come_from_another_directory(tmp_path, capsys):
+    stock = save(tmp_path / "stock", seeds("dqn", [0, 0, 100]) + seeds("sac", [0] * 3, env="B-v0"))
+    ablation = save(tmp_path / "ablation", seeds("uniform", [0, 0, 0], algorithm="per_dqn"))
+    (task,) = load_study(ablation, [stock]).tasks
+    assert task.normalized("uniform").mean() == pytest.approx(0.5)
+
+    longer = save(tmp_path / "longer", seeds("dqn", [0, 0, 100], steps=900))
+    assert main(["report", str(ablation), "--include", str(longer)]) == 2
+    assert "differ in `steps`: [300, 900]" in capsys.readouterr().err
+
+
+def test_a_name_stays_text(tmp_path):
+    name = r"_a_ | *b* [c](d) <i> $\e$ ../f"
+    directory = tmp_path / "out"
+    page = report(save(directory, seeds(name, [0, 0, 1], algorithm="dqn", env="../A-v0")))
+    html = MarkdownIt().enable("table").render(page)
+    assert r"<td>_a_ | *b* [c](d) &lt;i&gt; $\e$ ../f</td>" in html
+    assert list(tmp_path.iterdir()) == [directory]
+
+
+def test_files_of_format_1_still_open(tmp_path):
+    directory = shutil.copytree(FORMAT_1, tmp_path / "copy")
+    (path,) = directory.glob("*/*.json")
+    result = read_result(path)
+    assert directory / result.run.file == path  # so the run is not trained again
+    assert (result.run.env, result.steps) == ("CartPole-v1", [354, 1000])
+    assert len(load_study(directory).missing) == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"format": 1, "run"', "is damaged"),
+        ('{"format": 1}', "is not a result file"),
+        ('{"format": 2}', "has format 2"),
+    ],
+)
+def test_an_unreadable_result_is_named(tmp_path, capsys, content, message):
+    results = seeds("dqn", [0] * 3)
+    path = save(tmp_path, results) / results[0].run.file
+    path.write_text(content)
+    assert main(["report", str(tmp_path)]) == 2
+    assert f"{path} {message}" in capsys.readouterr().err
