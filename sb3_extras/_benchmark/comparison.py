@@ -47,8 +47,14 @@ def all_pairs(tasks: list[Task], threshold: float) -> list[Comparison]:
     pairs = []
     for first, second in itertools.combinations(sorted(rank, key=rank.__getitem__), 2):
         shared = [task for task in tasks if first in task.entries and second in task.entries]
+        # One env with a single seed would take the intervals away from all the others.
+        replicated = [
+            task
+            for task in shared
+            if min(len(task.entries[name].results) for name in (first, second)) > 1
+        ]
         if shared:
-            pairs.append(compare(first, second, shared, threshold))
+            pairs.append(compare(first, second, replicated or shared, threshold))
     return pairs
 
 

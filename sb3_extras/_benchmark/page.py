@@ -29,9 +29,12 @@ _FINALS = """\
 ![Final returns: the IQM, its interval and each seed](scores.png)
 
 "To {threshold:g}" is the median over seeds of the first evaluation at or above a normalised
-{threshold:g}."""
+{threshold:g}. "Peak mean" averages each seed's best evaluation, which shows a late collapse."""
 
-_SPEED_UP = """\
+_PAIRS = """\
+A pair is compared on the envs where both have two seeds or more, if there are any. "Better" needs
+an interval that leaves out 0.5, and a rank test that agrees at the 5% level.
+
 "Sooner" is B's seconds to a normalised {threshold:g} divided by A's, as the median over envs. An
 env counts as 0 if A never gets there, is left out if neither does, and takes B's whole training
 time (so "≥") if only A does."""
@@ -71,7 +74,7 @@ def _pair_sections(pairs: list[Comparison], threshold: float) -> list[str]:
         rows = [_pair_row(pair) for pair in pairs if pair.against_stock == against_stock]
         if rows:
             blocks += [f"### {title}", _table([*header, "Sooner"], rows)]
-    return [*blocks, _SPEED_UP.format(threshold=threshold)]
+    return [*blocks, _PAIRS.format(threshold=threshold)]
 
 
 def _pair_row(pair: Comparison) -> list[str]:
@@ -97,7 +100,7 @@ def _task_section(task: Task, threshold: float) -> list[str]:
     )
     if not task.has_scale:
         scale += " That is no better than random, so this env has no normalised scores."
-    header = ["Algorithm", "Seeds", "Final mean", "Final IQM", "Normalised IQM"]
+    header = ["Algorithm", "Seeds", "Peak mean", "Final mean", "Final IQM", "Normalised IQM"]
     header += [f"P(improvement) over {_text(reference.name)}", f"Seeds that reach {threshold:g}"]
     header += [f"Steps to {threshold:g}", f"Seconds to {threshold:g}", "Seconds in all"]
     rows = [_entry_row(task, entry, threshold) for entry in task.entries.values()]
@@ -117,6 +120,7 @@ def _entry_row(task: Task, entry: Entry, threshold: float) -> list[str]:
     return [
         _text(entry.name),
         str(len(entry.results)),
+        f"{np.mean([max(result.returns) for result in entry.results]):.1f}",
         f"{entry.finals.mean():.1f}",
         _estimate(interquartile_mean([entry.finals]), 1),
         normalized,
@@ -144,11 +148,11 @@ def _missing_section(study: Study) -> list[str]:
 
 
 def _estimate(estimate: Estimate, digits: int) -> str:
-    text = f"{estimate.value:.{digits}f}"
+    text = f"{estimate.value:z.{digits}f}"
     if estimate.interval is None:
         return f"{text} (one seed)"
     low, high = estimate.interval
-    return f"{text} [{low:.{digits}f}, {high:.{digits}f}]"
+    return f"{text} [{low:z.{digits}f}, {high:z.{digits}f}]"
 
 
 def _median(values: np.ndarray, digits: int) -> str:

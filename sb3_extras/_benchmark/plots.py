@@ -60,6 +60,8 @@ def _curves(
             axes.axhline(task.return_at(threshold), color="black", ls=":", lw=0.8)
         if by_seconds:
             axes.set(xscale="log", xlabel="training CPU seconds (log scale)", ylabel="return")
+            left, right = axes.get_xlim()
+            axes.set_xlim(left=max(left, right / 2000))  # the random warm-up takes almost no time
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
             axes.xaxis.set_minor_formatter(NullFormatter())
         else:

@@ -14,6 +14,7 @@ from sb3_extras._benchmark.algorithms import (
     algorithm_class,
     constructor_defaults,
     current_defaults,
+    is_stock,
 )
 from sb3_extras._benchmark.errors import InputError, choose, spelling
 from sb3_extras._benchmark.model import ZOO_KEYS
@@ -128,11 +129,12 @@ def _configure(
     policy = settings.get("policy", next(iter(cls.policy_aliases)))
     settings["policy"] = choose(policy, cls.policy_aliases, "policy")
     defaults = current_defaults(algorithm, settings["policy"])
-    _check_switches(settings, defaults)
     if settings.get("policy_kwargs") is not None:
         typed = settings["policy_kwargs"]
         settings["policy_kwargs"] = _mapping(typed, defaults["policy"], "key of policy_kwargs")
-        _check_switches(settings["policy_kwargs"], defaults["policy"])
+    if is_stock(algorithm):
+        _check_switches(settings, defaults)
+        _check_switches(settings.get("policy_kwargs") or {}, defaults["policy"])
     return {"name": name, "algorithm": algorithm, "settings": settings, "defaults": defaults}
 
 
@@ -146,7 +148,7 @@ def _settings(typed: Any, algorithm: str) -> Settings:
 
 
 def _check_switches(settings: Settings, defaults: Settings) -> None:
-    """A constructor would take a misspelt `false` for true."""
+    """Stock constructors would take a misspelt `false` for true; ours check for themselves."""
     for key, value in settings.items():
         if isinstance(defaults.get(key), bool) and isinstance(value, str):
             raise InputError(f"{key} must be true or false, not {value!r}")
@@ -188,7 +190,12 @@ def _unique(items: list[Any], where: str) -> list[Any]:
 
 
 class _Loader(yaml.SafeLoader):
-    """PyYAML would keep the last of two equal keys without a word."""
+    """Names two mistakes that PyYAML would pass on: no-break spaces, and a repeated key."""
+
+    def check_printable(self, data: str) -> None:
+        if "\N{NO-BREAK SPACE}" in data:
+            raise InputError("it has no-break spaces, as copied web text does; use plain spaces")
+        super().check_printable(data)
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)

@@ -103,7 +103,9 @@ def test_a_kill_keeps_finished_runs_and_leaves_no_worker(tiny_suite, out, gate, 
 
 def test_dask_finishes_when_one_of_two_workers_is_killed(tiny_suite, out, gate, start):
     suite = tiny_suite("Gate-v0", "Fail-v0", "Match-v0", seeds=2)
-    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as cluster:
+    # With no dashboard, Dask still serves its health checks; port 0 keeps them off a fixed port.
+    private = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, host="127.0.0.1", scheduler_kwargs=private) as cluster:
         address = cluster.scheduler_address
         options = ["--host", "127.0.0.1", "--no-dashboard", "--no-nanny", "--nthreads", "1"]
         for _ in range(2):

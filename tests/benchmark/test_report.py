@@ -54,6 +54,7 @@ def test_scores_verdicts_and_times(tmp_path):
         "| per_dqn | dqn | 1 | 1.50 [1.49, 1.51] | 1.00 [0.99, 1.01] | 1.00 [1.00, 1.00] "
         "| per_dqn is better | 15.00x |"
     ) in page
+    assert "| per_dqn | 5 | 200.0 | 200.0 | 200.0 [" in page
     assert "| no clear difference | 10.00x |" in page  # acoff against dqn
     assert "dqn is better | 0 | not reached | not reached | 3.0 |" in page
     for name in ("curves-steps", "curves-seconds", "scores", "improvement"):
@@ -84,6 +85,13 @@ def test_a_partly_finished_directory(tmp_path):
     assert "there is no stock result" in page
     assert "98.0 (one seed)" in page
     assert "no better than random" in page
+
+
+def test_an_env_with_one_seed_so_far_leaves_the_pairs_verdict_alone(tmp_path):
+    results = seeds("dqn", [0, 0, 0]) + seeds("per_dqn", [0, 0, 100])
+    results += seeds("dqn", [0, 0, 0], env="B-v0")[:1] + seeds("per_dqn", [0, 0, 9], env="B-v0")
+    (pair,) = all_pairs(load_study(save(tmp_path, results)).tasks, 0.9)
+    assert (pair.envs, pair.verdict) == (1, "per_dqn is better")
 
 
 def test_a_directory_with_no_result_yet(tmp_path):

@@ -85,6 +85,7 @@ def test_settings_apply_from_the_zoo_to_the_variant_on_one_env(load):
     [
         ("", "`envs` is missing"),
         ("envs: [CartPole-v1]", "expected `name: value`"),
+        ("envs:\N{NO-BREAK SPACE}{}", "no-break spaces"),
         ("envs: {", "not valid YAML"),
         ("envs: {CartPoel-v1: }", "unknown env 'CartPoel-v1'; did you mean 'CartPole-v1'"),
         ("envs: {'os:CartPole-v1': }", "unknown env"),

@@ -1,6 +1,7 @@
 import copy
 import dataclasses
 
+import gymnasium as gym
 import pytest
 import torch
 from benchmark_envs import Match
@@ -41,7 +42,8 @@ def test_a_result_shows_learning(run):
 def test_evaluation_does_not_disturb_training(run, models):
     train(dataclasses.replace(run, evaluations=20))
     keywords = {key: value for key, value in run.settings.items() if key != "policy"}
-    unevaluated = DQN("MlpPolicy", "Match-v0", seed=0, **copy.deepcopy(keywords)).learn(run.steps)
+    unevaluated = DQN("MlpPolicy", gym.make(run.env), seed=0, **copy.deepcopy(keywords))
+    unevaluated.learn(run.steps)
     expected = unevaluated.policy.state_dict()
     torch.testing.assert_close(models[-1].policy.state_dict(), expected, rtol=0, atol=0)
 
