@@ -1,0 +1,19 @@
+"""Fast off-policy algorithms for Stable-Baselines3, with prioritized replay and exact resume."""
+
+from sb3_extras._common.checkpoint import ResumableCheckpoint
+from sb3_extras._common.env_state import Replayable
+from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
+from sb3_extras.acoff import ACOff
+from sb3_extras.delayed_td3 import DelayedTD3
+from sb3_extras.ou_ddpg import OUDDPG
+from sb3_extras.per_dqn import PERDQN
+
+__all__ = [
+    "OUDDPG",
+    "PERDQN",
+    "ACOff",
+    "DelayedTD3",
+    "PrioritizedReplayBuffer",
+    "Replayable",
+    "ResumableCheckpoint",
+]

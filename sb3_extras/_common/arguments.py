@@ -1,0 +1,76 @@
+"""Checks of the plain values that users pass, from a script or from a YAML file."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
+
+Rate = float | str | Schedule
+Clip = float | dict[str, float | None] | None
+
+
+def check_number(
+    name: str, value: Any, low: float = 0, high: float = math.inf, *, above: bool = False
+) -> None:
+    """A finite number from `low` (or `above` it) to `high`."""
+    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if not is_number or not low <= value <= high or (above and value == low):
+        bounds = f" {'above' if above else 'of at least'} {low}" if low > -math.inf else ""
+        bounds += f" and at most {high}" if high < math.inf else ""
+        raise ValueError(f"{name} must be a finite number{bounds}, not {value!r}")
+
+
+def whole_number(name: str, value: Any, low: int) -> int:
+    """Takes 1e6 too, as YAML files and scripts often spell a size."""
+    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if not whole or isinstance(value, bool) or value < low:
+        raise ValueError(f"{name} must be a whole number of at least {low}, not {value!r}")
+    return int(value)
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def refuse_unused(reason: str, **given: Any) -> None:
+    for name, value in given.items():
+        if value is not None:
+            raise ValueError(f"{name}={value!r} would have no effect: {reason}")
+
+
+def schedule_of(name: str, rate: Rate) -> Schedule:
+    """A number, a function of the remaining progress, or text such as "1e-3" and "lin_1e-3"."""
+    if callable(rate):
+        return FloatSchedule(rate)
+    if not isinstance(rate, str):
+        check_number(name, rate)
+        return FloatSchedule(float(rate))
+    try:
+        start = float(rate.removeprefix("lin_"))
+    except ValueError:
+        raise ValueError(f"{name} must be like 1e-3 or lin_1e-3, not {rate!r}") from None
+    check_number(name, start)
+    return FloatSchedule(LinearSchedule(start, 0.0, 1.0) if rate.startswith("lin_") else start)
+
+
+def check_clip(name: str, clip: Clip, parts: Collection[str]) -> None:
+    limits = clip if isinstance(clip, dict) else dict.fromkeys(parts, clip)
+    for part, limit in limits.items():
+        check_choice(f"A key of {name}", part, parts)
+        if limit is not None and limit != math.inf:
+            check_number(name, limit, above=True)
+
+
+def limit_for(part: str, clip: Clip) -> float | None:
+    return clip.get(part) if isinstance(clip, dict) else clip
+
+
+def copy_containers(value: Any) -> Any:
+    """Copies dicts and lists, so that nothing is ever written into the caller's."""
+    if type(value) is dict:
+        return {key: copy_containers(item) for key, item in value.items()}
+    return [*map(copy_containers, value)] if type(value) is list else value

@@ -1,0 +1,73 @@
+"""Chooses between the fused and the torch update, again whenever the model is changed."""
+
+import logging
+from typing import TYPE_CHECKING
+
+from sb3_extras._common.arguments import check_choice
+from sb3_extras._common.fused_update import FusedUpdate
+from sb3_extras._fused.support import Unsupported, Watch
+
+if TYPE_CHECKING:
+    from sb3_extras._common.algorithm import ExtrasAlgorithm
+
+_log = logging.getLogger("sb3_extras")
+
+# Above this many parameters, targets included, a GPU is likely to beat one core.
+_LARGEST_FOR_CPU = 2_000_000
+
+
+class Backend:
+    def __init__(self, model: "ExtrasAlgorithm") -> None:
+        self._model = model
+        self._announced: set[str] = set()
+        self._seen: tuple[object, ...] = ()
+        self._watch: Watch | None = None
+        self._fuses = False
+        self.update: FusedUpdate | None = None
+
+    def _obstacle(self) -> str | None:
+        try:
+            self._model._fused_class.check(self._model)
+        except Unsupported as reason:
+            return str(reason)
+        return None
+
+    def suits_cpu(self) -> bool:
+        size = sum(parameter.numel() for parameter in self._model.policy.parameters())
+        return self._model.backend != "torch" and size < _LARGEST_FOR_CPU and not self._obstacle()
+
+    def _look(self) -> tuple[object, ...]:
+        model = self._model
+        buffer = vars(model).get("replay_buffer")
+        return (model.backend, model.policy, buffer, *model._optimizers().values())
+
+    def fuses(self) -> bool:
+        model, now = self._model, self._look()
+        if now == self._seen and not (self._watch and self._watch.changed()):
+            return self._fuses
+        check_choice("backend", model.backend, ("auto", "fused", "torch"))
+        self.update = self._watch = None
+        self._fuses, self._seen = False, ()
+        if model.backend != "torch":
+            device = model.policy.device
+            obstacle = self._obstacle() or (device.type != "cpu" and f"the device is {device}")
+            if obstacle and model.backend == "fused":
+                raise ValueError(f'backend="fused" is not possible, because {obstacle}')
+            if obstacle and obstacle not in self._announced:
+                self._announced.add(obstacle)
+                _log.warning("%s uses the torch backend: %s.", type(model).__name__, obstacle)
+            self._fuses = not obstacle
+            self._watch = Watch(model.policy, [*model._optimizers().values()])
+        self._seen = now
+        return self._fuses
+
+    def current(self, batch_size: int) -> FusedUpdate | None:
+        """The fused update with fresh views, or None if torch is to run."""
+        if not self.fuses():
+            return None
+        if self.update is None or self.update.batch_size != batch_size or self.update.outdated():
+            model = self._model
+            self.update = model._fused_class(model, batch_size)
+            self._seen = self._look()
+            self._watch = Watch(model.policy, [*model._optimizers().values()])
+        return self.update

@@ -1,0 +1,174 @@
+"""Bringing envs back to where they were, by replaying their current episodes.
+
+Box2D and MuJoCo lose their state when pickled, but a simulator that is given its generator from
+before the last reset, and then the same actions, arrives at the same state.
+"""
+
+import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common import vec_env
+from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.monitor import Monitor
+
+from sb3_extras._replay.uniform import by_key
+
+_NORMALIZER_STATE = ("obs_rms", "ret_rms")
+_NORMALIZER_SETTINGS = (
+    "training",
+    "norm_obs",
+    "norm_reward",
+    "clip_obs",
+    "clip_reward",
+    "gamma",
+    "epsilon",
+    "norm_obs_keys",
+)
+# What each of SB3's vectorised wrappers knows of the current episodes.
+_EPISODE_STATE: dict[type, tuple[str, ...]] = {
+    vec_env.VecNormalize: ("returns", "old_obs", "old_reward"),
+    vec_env.VecFrameStack: ("stacked_obs",),
+    vec_env.VecMonitor: ("episode_returns", "episode_lengths"),
+    vec_env.VecTransposeImage: (),
+    vec_env.VecCheckNan: (),
+    vec_env.VecExtractDictObs: (),
+}
+
+
+@dataclass
+class _Episode:
+    generator: Any  # Its state just before the reset.
+    reset_arguments: dict[str, Any]
+    actions: list[Any] = field(default_factory=list)
+    observation: Any = None
+    total_reward: float = 0.0
+
+
+class Replayable(gym.Wrapper):
+    """Lets `resume` restore this env, by resetting it and repeating the episode's actions.
+
+    Use it on simulators only, as the outermost wrapper. All of the env's randomness must come
+    from its `np_random`, and nothing else may carry over from one episode to the next.
+    """
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self._episode: _Episode | None = None
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        self._episode = _Episode(self.unwrapped.np_random.bit_generator.state, kwargs)
+        self._episode.observation, info = self.env.reset(**kwargs)
+        return self._episode.observation, info
+
+    def step(self, action: Any) -> Any:
+        episode, kept = self._episode, action.copy() if isinstance(action, np.ndarray) else action
+        outcome = self.env.step(action)
+        if episode is not None:
+            episode.actions.append(kept)
+            episode.observation = outcome[0]
+            episode.total_reward += float(outcome[1])
+        return outcome
+
+    def _recorded_episode(self) -> dict[str, Any] | None:
+        return None if self._episode is None else vars(self._episode)
+
+    def _replay_episode(self, record: dict[str, Any]) -> bool:
+        """Returns whether the replay arrived at the recorded observation and return."""
+        self.unwrapped.np_random.bit_generator.state = record["generator"]
+        self.reset(**record["reset_arguments"])
+        if any(any(self.step(action)[2:4]) for action in record["actions"]):
+            return False
+        assert self._episode is not None
+        seen = by_key(self._episode.observation)
+        return self._episode.total_reward == record["total_reward"] and all(
+            np.array_equal(seen[key], values)
+            for key, values in by_key(record["observation"]).items()
+        )
+
+
+def prepare_env(env: Any, verbose: int) -> Any:
+    """Makes an env from its id, and puts the recorder of an opted-in env outside the others."""
+    if isinstance(env, str):
+        env = maybe_make_env(env, verbose)
+        own_simulator = type(env.unwrapped).__module__.startswith("gymnasium.envs.")
+        return Replayable(Monitor(env)) if own_simulator else env
+    if not isinstance(env, gym.Env) or not is_wrapped(env, Replayable):
+        return env
+    inner = env.env if isinstance(env, Replayable) else env
+    return Replayable(inner if is_wrapped(inner, Monitor) else Monitor(inner))
+
+
+def _layers(env: Any) -> list[Any]:
+    """The vectorised wrappers, outermost first."""
+    return [env, *_layers(env.venv)] if isinstance(env, vec_env.VecEnvWrapper) else []
+
+
+def _obstacle(env: vec_env.VecEnv) -> str | None:
+    for layer in _layers(env):
+        if type(layer) not in _EPISODE_STATE:
+            return f"the state of {type(layer).__name__} is unknown"
+    plain = isinstance(env.unwrapped, vec_env.DummyVecEnv | vec_env.SubprocVecEnv)
+    if not plain or not all(issubclass(kind, Replayable) for kind in env.get_attr("__class__")):
+        return "it does not have sb3_extras.Replayable as its outermost wrapper"
+    return None
+
+
+def capture(env: vec_env.VecEnv) -> dict[str, Any]:
+    state: dict[str, Any] = {"obstacle": _obstacle(env), "normalizer": None}
+    if (wrapper := vec_env.unwrap_vec_normalize(env)) is not None:
+        names = (*_NORMALIZER_SETTINGS, *_NORMALIZER_STATE)
+        state["normalizer"] = {name: vars(wrapper)[name] for name in names if name in vars(wrapper)}
+    if state["obstacle"] is None:
+        state["episodes"] = env.env_method("_recorded_episode")
+        state["layers"] = [
+            (
+                type(layer).__name__,
+                {name: getattr(layer, name) for name in _EPISODE_STATE[type(layer)]},
+            )
+            for layer in _layers(env)
+        ]
+    return state
+
+
+def rebuild(env_id: str, n_envs: int, state: dict[str, Any]) -> vec_env.VecEnv:
+    """As many envs as the run had, under its `VecNormalize` if it had one."""
+
+    def make() -> gym.Env:
+        env = prepare_env(env_id, 0)
+        return env if is_wrapped(env, Monitor) else Monitor(env)
+
+    env = vec_env.DummyVecEnv([make] * n_envs)
+    if (saved := state["normalizer"]) is None:
+        return env
+    return vec_env.VecNormalize(env, **{name: saved[name] for name in _NORMALIZER_SETTINGS})
+
+
+def restore(env: vec_env.VecEnv, state: dict[str, Any]) -> str | None:
+    """Returns None if the envs are as they were, and otherwise the reason why not."""
+    wrapper = vec_env.unwrap_vec_normalize(env)
+    if (wrapper is None) != (state["normalizer"] is None):
+        had = "had none" if wrapper else "had one"
+        raise ValueError(f"The env must match the run's in its VecNormalize, and the run {had}")
+    obstacle = state["obstacle"] or _obstacle(env) or _replay(env, state)
+    if wrapper is not None:
+        vars(wrapper).update(copy.deepcopy(state["normalizer"]))
+    return obstacle
+
+
+def _replay(env: vec_env.VecEnv, state: dict[str, Any]) -> str | None:
+    episodes, layers = state["episodes"], _layers(env)
+    if len(episodes) != env.num_envs:
+        return f"the run had {len(episodes)} env(s), not {env.num_envs}"
+    if [name for name, _ in state["layers"]] != [type(layer).__name__ for layer in layers]:
+        return "its vectorised wrappers are not those of the run"
+    env.reset()
+    for index, episode in enumerate(episodes):
+        if not (episode and env.env_method("_replay_episode", episode, indices=index)[0]):
+            return f"replaying the episode of env {index} led to another state"
+    for layer, (_, values) in zip(layers, state["layers"], strict=True):
+        vars(layer).update(values)
+    return None

@@ -1,0 +1,38 @@
+"""Losses and targets as pure functions. Per-transition values are columns, of shape (batch, 1)."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def check_same_shape(**tensors: Tensor) -> None:
+    """Broadcasting (B,) against (B, 1) gives a loss that runs and learns nothing."""
+    if len({tensor.shape for tensor in tensors.values()}) > 1:
+        shapes = ", ".join(f"{name} {tuple(tensor.shape)}" for name, tensor in tensors.items())
+        raise ValueError(f"Shapes must be equal, but got {shapes}")
+
+
+def td_target(rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
+    """`discounts` is gamma ** steps taken, and 0 where the episode terminated."""
+    check_same_shape(rewards=rewards, discounts=discounts, next_values=next_values)
+    return rewards + discounts * next_values
+
+
+def huber(errors: Tensor) -> Tensor:
+    return functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
+
+
+def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
+    check_same_shape(losses=losses, weights=weights)
+    return (weights * losses).mean()
+
+
+def critic_loss(
+    values: tuple[Tensor, ...], targets: Tensor, weights: Tensor, use_huber: bool
+) -> tuple[Tensor, Tensor]:
+    """The critics' summed loss, and each transition's largest absolute error."""
+    check_same_shape(values=values[0], targets=targets)
+    errors = torch.cat(values, dim=1) - targets
+    losses = huber(errors) if use_huber else errors.square()
+    largest = errors.detach().abs().amax(dim=1, keepdim=True)
+    return weighted_mean(losses.sum(dim=1, keepdim=True), weights), largest

@@ -1,0 +1,90 @@
+"""Checks a model file before SB3 loads it, and fills in what a stock file lacks."""
+
+import contextlib
+import difflib
+import inspect
+import json
+import random
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+MODEL_FORMAT = 1
+
+_STOCK_BUFFERS = "stable_baselines3.common.buffers"
+
+
+def read_header(file: Any, name: object) -> dict[str, Any]:
+    """The file's attributes as JSON, with nothing unpickled."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            header = json.loads(archive.read("data"))
+    except (zipfile.BadZipFile, KeyError) as error:
+        raise ValueError(f"{name} is truncated, damaged or not an SB3 model: {error}") from error
+    if header.get("_format", 0) > MODEL_FORMAT:
+        raise ValueError(
+            f"{name} has model format {header['_format']}, newer than the {MODEL_FORMAT} that "
+            "this release reads. Upgrade sb3_extras."
+        )
+    return header
+
+
+def algorithm_of(header: dict[str, Any]) -> str:
+    """Ours write their name. Stock files are told apart by their attributes."""
+    if "_saved_by" in header:
+        return header["_saved_by"]
+    if "policy_delay" in header and "target_noise_clip" in header:
+        plain = header["policy_delay"] == 1 and header["target_noise_clip"] == 0
+        return "DDPG" if plain else "TD3"
+    module = header.get("policy_class", {}).get("__module__", "")
+    if "exploration_rate" in header and "n_quantiles" not in header:
+        return "DQN"
+    return f"another algorithm ({module})"
+
+
+def stock_defaults(header: dict[str, Any]) -> dict[str, Any]:
+    """The attributes under which a stock model's networks and buffer come out as they were."""
+    values: dict[str, Any] = {"normalize_observations": False, "_from_stock": True}
+    if header.get("replay_buffer_class", {}).get("__module__") == _STOCK_BUFFERS:
+        options = header.get("replay_buffer_kwargs", {})
+        values["replay_buffer_class"] = None
+        values["replay_buffer_kwargs"] = {
+            key: value for key, value in options.items() if key not in ("n_steps", "gamma")
+        }
+        values["n_steps"] = options.get("n_steps", header.get("n_steps", 1))
+    return values
+
+
+def check_keywords(cls: type, header: dict[str, Any], keywords: dict[str, Any]) -> None:
+    """SB3 would store a misspelt one as a new attribute, and train on without it."""
+    known = set(header).union(
+        *(inspect.signature(base.__init__).parameters for base in cls.__mro__[:-1])  # type: ignore[misc]
+    ) - {"self", "policy", "args", "kwargs"}
+    for keyword in keywords.keys() - known:
+        close = difflib.get_close_matches(keyword, known, n=1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        raise TypeError(f"{cls.__name__}.load() got an unknown keyword {keyword!r}.{hint}")
+
+
+def global_generators() -> tuple[Any, ...]:
+    cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    return random.getstate(), np.random.get_state(), torch.get_rng_state(), cuda
+
+
+def set_global_generators(states: tuple[Any, ...]) -> None:
+    random.setstate(states[0])
+    np.random.set_state(states[1])
+    torch.set_rng_state(states[2])
+    torch.cuda.set_rng_state_all(states[3][: torch.cuda.device_count()])
+
+
+@contextlib.contextmanager
+def global_generators_untouched() -> Iterator[None]:
+    states = global_generators()
+    try:
+        yield
+    finally:
+        set_global_generators(states)

@@ -1,0 +1,124 @@
+"""What the policies of all four algorithms add to SB3's."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.torch_layers import (
+    BaseFeaturesExtractor,
+    FlattenExtractor,
+    create_mlp,
+)
+from torch import nn
+
+from sb3_extras._common.arguments import check_choice, copy_containers
+from sb3_extras._common.normalizer import (
+    NormalizedExtractor,
+    ObservationNormalizer,
+    normalizable_keys,
+)
+from sb3_extras._common.spaces import ActionFormat
+
+
+def mlp(
+    n_inputs: int,
+    n_outputs: int,
+    net_arch: list[int],
+    activation_fn: type[nn.Module],
+    layer_norm: bool = False,
+) -> nn.Sequential:
+    norms: list[Any] = [nn.LayerNorm] if layer_norm else []
+    return nn.Sequential(
+        *create_mlp(n_inputs, n_outputs, net_arch, activation_fn, post_linear_modules=norms)
+    )
+
+
+class ExtrasPolicy(BasePolicy):
+    """Comes before the SB3 policy among a class's bases."""
+
+    _default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
+    # The attributes that fix the networks' shapes. Models store them, so that a later change of
+    # a default cannot keep a file from loading.
+    _architecture_names: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        *args: Any,
+        normalize_observations: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        check_choice("normalize_observations", normalize_observations, (True, False))
+        if normalize_observations and not normalizable_keys(observation_space):
+            raise ValueError(
+                f"normalize_observations has nothing to work on in {observation_space}: "
+                "images and discrete observations already have a fixed scale"
+            )
+        self.normalize_observations = normalize_observations
+        self._actions = ActionFormat(action_space)
+        kwargs = {"features_extractor_class": self._default_extractor, **copy_containers(kwargs)}
+        super().__init__(observation_space, action_space, *args, **kwargs)
+
+    def make_features_extractor(self) -> BaseFeaturesExtractor:
+        extractor = super().make_features_extractor()
+        if not self.normalize_observations:
+            return extractor
+        if not hasattr(self, "normalizer"):
+            self.normalizer = ObservationNormalizer(self.observation_space)
+        return NormalizedExtractor(self.normalizer, extractor)
+
+    def _architecture(self) -> dict[str, Any]:
+        names = ("net_arch", "normalize_observations", *self._architecture_names)
+        return {name: getattr(self, name) for name in names}
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return super()._get_constructor_parameters() | self._architecture()
+
+    def set_training_mode(self, mode: bool) -> None:
+        # SB3 asks for evaluation mode on every step, and walking the modules would double its cost.
+        networks: Any = self._modules.values()
+        if mode or self.training or True in [network.training for network in networks]:
+            super().set_training_mode(mode)
+            for network in networks if not mode else ():
+                network.eval()
+
+    def scale_action(self, action: np.ndarray) -> np.ndarray:
+        return self._actions.scale(np.asarray(action)).reshape(np.shape(action))
+
+    def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
+        flat = np.reshape(scaled_action, (-1, self._actions.size))
+        return self._actions.to_env(flat).reshape(np.shape(scaled_action))
+
+    def _predict_masked(self, observation: Any, deterministic: bool, masks: Any) -> torch.Tensor:
+        raise NotImplementedError
+
+    def predict(
+        self,
+        observation: Any,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """SB3's `predict`, with sb3-contrib's `action_masks` for discrete actions."""
+        actions = self._actions
+        if action_masks is None:
+            chosen, state = super().predict(observation, state, episode_start, deterministic)
+            if actions.continuous:
+                return chosen, state
+            return actions.to_env(chosen.reshape(-1, actions.size)).reshape(chosen.shape), state
+        if actions.continuous:
+            raise ValueError("action_masks applies to discrete actions only")
+        self.set_training_mode(False)
+        tensors, batched = self.obs_to_tensor(observation)
+        count = len(next(iter(tensors.values())) if isinstance(tensors, dict) else tensors)
+        masks = actions.check_playable(actions.read_masks(action_masks, count))
+        with torch.no_grad():
+            choices = self._predict_masked(
+                tensors, deterministic, torch.tensor(masks, device=self.device)
+            )
+        chosen = actions.to_env(choices.cpu().numpy().reshape(count, actions.size))
+        return (chosen if batched else chosen.squeeze(axis=0)), state

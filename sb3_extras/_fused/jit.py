@@ -1,0 +1,110 @@
+"""The one way in which this package compiles a function: lazily, and cached on disk."""
+
+import contextlib
+import functools
+import hashlib
+import logging
+import os
+import pickle
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numba.core.caching import FunctionCache, NullCache
+from numba.core.ccallback import CFunc
+from numba.core.serialize import dumps
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {
+    # Sums may be reordered, so that they vectorise, but NaN and infinity keep their meaning.
+    "fastmath": {"contract", "reassoc", "nsz"},
+    "error_model": "numpy",
+    # Without Numba's runtime a kernel cannot allocate, and counts no references.
+    "_nrt": False,
+}
+
+
+@functools.cache
+def _source_digest() -> str:
+    """Covers every module with compiled code, since a kernel embeds those that it calls."""
+    digest = hashlib.sha256(numba.__version__.encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        source = path.read_bytes()
+        if b"@kernel" in source or b"llvmlite" in source or b"(Struct)" in source:
+            digest.update(source)
+    return digest.hexdigest()
+
+
+@functools.cache
+def _announce_compiling() -> None:
+    logging.getLogger("sb3_extras").warning(
+        "sb3_extras: compiling for this machine, which takes some seconds on first use."
+    )
+
+
+class _FilePerVersion:
+    """Replaces Numba's shared index file, on which processes that start together can race."""
+
+    def __init__(self, folder: str, name: str) -> None:
+        self._folder = Path(folder)
+        self._name = name
+
+    def _path(self, key: Any) -> Path:
+        digest = hashlib.sha256(f"{key!r}{_source_digest()}".encode()).hexdigest()
+        return self._folder / f"{self._name}.{digest[:24]}.nbc"
+
+    def load(self, key: Any) -> Any:
+        try:
+            return pickle.loads(self._path(key).read_bytes())
+        except (OSError, EOFError, pickle.UnpicklingError):
+            _announce_compiling()
+            return None
+
+    def save(self, key: Any, data: Any) -> None:
+        partial = self._folder / f"{uuid.uuid4().hex}.partial"
+        with contextlib.suppress(OSError):  # A full disk costs only a later compile.
+            partial.write_bytes(dumps(data))
+            os.replace(partial, self._path(key))
+
+
+class _NoCache(NullCache):
+    def load_overload(self, sig: Any, target_context: Any) -> None:
+        _announce_compiling()
+
+
+def _disk_cache(function: Callable[..., Any]) -> Any:
+    try:
+        cache = FunctionCache(function)
+    except RuntimeError:  # Neither the install nor the user's cache folder is writable.
+        return _NoCache()
+    cache._cache_file = _FilePerVersion(cache.cache_path, function.__name__)
+    return cache
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    jit: Any = numba.njit
+    compiled = jit(function, no_cfunc_wrapper=True, **_OPTIONS, **options)
+    compiled._cache = _disk_cache(function)
+    return compiled
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls."""
+    return _compile(function)
+
+
+def kernel_part(function: Function) -> Function:
+    """Compile a function that only other kernels call, which is quicker to build."""
+    return _compile(function, no_cpython_wrapper=True)
+
+
+@functools.cache
+def c_function(function: Callable[..., None], argument_type: Any) -> Any:
+    """Compile `function` now, for callers that hold only its `.address`."""
+    compiled = CFunc(function, ((argument_type,), numba.void), {}, _OPTIONS)
+    compiled._cache = _disk_cache(function)
+    compiled.compile()
+    return compiled

@@ -1,0 +1,100 @@
+"""Storage for one observation key, indexed as `[slot, env]` like SB3's arrays."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import get_obs_shape
+
+_POINTER_BYTES = 8
+_SMALLEST_WORTH_SHARING = 128  # Bytes. Below it a frame's own bookkeeping outweighs the saving.
+
+
+class SharedFrames:
+    """Observations kept as references to immutable frames, each stored once.
+
+    A frame is shared only with an equal one of the same env's latest observations, so what comes
+    out is byte for byte what went in, however the stacks overlap. Python's reference counts free
+    a frame with its last transition, and pickle keeps the sharing.
+    """
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: Any, axis: int | None, twin: "SharedFrames | None"
+    ) -> None:
+        self.shape, self.dtype, self._axis = shape, np.dtype(dtype), axis
+        self.frames = np.empty((*shape[:2], 1 if axis is None else shape[2:][axis]), object)
+        self._recent: list[dict[bytes, bytes]] = (
+            twin._recent if twin else [{} for _ in range(shape[1])]
+        )
+        # Stacks are padded with zeros after every reset.
+        self._blank = bytes(math.prod(shape[2:]) // self.frames.shape[2] * self.dtype.itemsize)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __setitem__(self, slot: int, observations: np.ndarray) -> None:
+        for env, observation in enumerate(np.asarray(observations, self.dtype)):
+            pieces = (
+                [observation] if self._axis is None else np.moveaxis(observation, self._axis, 0)
+            )
+            known, kept = self._recent[env], {self._blank: self._blank}
+            for position, piece in enumerate(pieces):
+                frame = piece.tobytes()
+                self.frames[slot, env, position] = kept.setdefault(frame, known.get(frame, frame))
+            self._recent[env] = kept
+
+    def __getitem__(self, where: Any) -> np.ndarray:
+        where = where if isinstance(where, tuple) else (where,)
+        if len(where) > 2 or any(part is Ellipsis for part in where):
+            return self[:][where]
+        frames = self.frames[where]
+        data = bytearray().join([frame or self._blank for frame in frames.flat])
+        values, shape = np.frombuffer(data, self.dtype), self.shape[2:]
+        if self._axis != -1:
+            return values.reshape(*frames.shape[:-1], *shape)
+        return np.moveaxis(values.reshape(*frames.shape, *shape[:-1]), -len(shape), -1)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+
+Column = np.ndarray | SharedFrames
+
+
+def _frame_axis(space: spaces.Space) -> int | None:
+    """The axis along which an image is split into frames, or None if it is no image."""
+    shape = space.shape or ()
+    if space.dtype != np.uint8 or len(shape) < 3:
+        return None
+    axis = -1 if len(shape) == 3 and shape[-1] < shape[0] else 0
+    return axis if math.prod(shape) // shape[axis] >= _SMALLEST_WORTH_SHARING else None
+
+
+def _bytes_each(space: spaces.Space) -> int:
+    return math.prod(space.shape or ()) * np.dtype(space.dtype).itemsize
+
+
+def _is_shared(space: spaces.Space, share_all: bool) -> bool:
+    worth_it = share_all and _bytes_each(space) >= _SMALLEST_WORTH_SHARING
+    return worth_it or _frame_axis(space) is not None
+
+
+def least_bytes_per_transition(space: spaces.Space, share_all: bool) -> int:
+    if not _is_shared(space, share_all):
+        return 2 * _bytes_each(space)
+    axis = _frame_axis(space)
+    n_frames = 1 if axis is None else (space.shape or ())[axis]
+    new_per_step = 3 if n_frames % 3 == 0 else 1  # A colour image brings three channels at once.
+    return _bytes_each(space) // n_frames * new_per_step + 2 * n_frames * _POINTER_BYTES
+
+
+def new_columns(
+    space: spaces.Space, slots: int, n_envs: int, share_all: bool
+) -> tuple[Column, Column]:
+    """Room for observations and next observations. The system commits it only as it is written."""
+    shape: Any = (slots, n_envs, *get_obs_shape(space))
+    if not _is_shared(space, share_all):
+        return np.zeros(shape, space.dtype), np.zeros(shape, space.dtype)
+    first = SharedFrames(shape, space.dtype, _frame_axis(space), None)
+    return first, SharedFrames(shape, space.dtype, _frame_axis(space), first)

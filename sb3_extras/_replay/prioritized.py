@@ -1,0 +1,129 @@
+"""Prioritized replay. Saved buffers name this module, so it must stay."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from sb3_extras._replay import sum_tree
+from sb3_extras._replay.uniform import UniformReplayBuffer
+from sb3_extras._replay.windows import prioritize
+
+
+class PrioritizedReplayBuffer(UniformReplayBuffer):
+    """Draws transitions in proportion to `max(|TD error| + eps, floor) ** alpha` (Schaul 2016).
+
+    It takes `ReplayBuffer`'s arguments, and `sample` adds `weights` and `indices` to its fields.
+
+    :param alpha: 0 samples uniformly, 1 in full proportion.
+    :param beta: the exponent of the importance weights. Set the attribute to anneal it.
+    :param eps: keeps transitions with no error in play.
+    :param floor: the least error that counts. LAP (Fujimoto 2020) is `floor=1, eps=0, beta=0`.
+    :param n_steps: how many rewards a sampled return sums, at most.
+    :param gamma: their discount. With it, `sample` fills in `discounts`.
+    """
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        device: torch.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        *,
+        alpha: float = 0.6,
+        beta: float = 0.4,
+        eps: float = 1e-6,
+        floor: float = 0.0,
+        n_steps: int = 1,
+        gamma: float | None = None,
+    ) -> None:
+        for name, value in {"alpha": alpha, "beta": beta}.items():
+            if not 0 <= value <= 1:
+                raise ValueError(f"{name} must be between 0 and 1, not {value}")
+        if not (0 <= eps < math.inf and 0 <= floor < math.inf):
+            raise ValueError(f"eps and floor must be finite and >= 0, not {eps} and {floor}")
+        self.alpha, self.beta, self.eps, self.floor = alpha, beta, eps, floor
+        super().__init__(
+            buffer_size,
+            observation_space,
+            action_space,
+            device=device,
+            n_envs=n_envs,
+            optimize_memory_usage=optimize_memory_usage,
+            handle_timeout_termination=handle_timeout_termination,
+            n_steps=n_steps,
+            gamma=gamma,
+        )
+
+    def _allocate(self) -> None:
+        super()._allocate()
+        self.ring.tree = sum_tree.new_tree(self.buffer_size * self.n_envs)
+        self.ring.highest_priority = np.ones(1)
+
+    @property
+    def priorities(self) -> np.ndarray:
+        """A read-only view of the sampling masses, `alpha` applied, in the order of `indices`."""
+        view = sum_tree.leaves(self.ring.tree)[: self.size() * self.n_envs]
+        view.flags.writeable = False
+        return view
+
+    def add(  # type: ignore[override]
+        self,
+        obs: Any,
+        next_obs: Any,
+        action: np.ndarray,
+        reward: np.ndarray,
+        done: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        """New transitions get the highest priority so far, so that each is seen soon."""
+        first, ring = self.pos * self.n_envs, self.ring
+        super().add(obs, next_obs, action, reward, done, infos)
+        sum_tree.fill(ring.tree, first, self.n_envs, ring.highest_priority.item())
+
+    def _mask_latest(self, masks: np.ndarray, next_masks: np.ndarray, known: np.ndarray) -> None:
+        super()._mask_latest(masks, next_masks, known)
+        first = (self.pos - 1) % self.buffer_size * self.n_envs
+        for env in np.flatnonzero(~known):
+            sum_tree.fill(self.ring.tree, first + env, 1, 0.0)
+
+    def update_priorities(self, indices: Any, td_errors: Any) -> None:
+        """Take back a sample's `indices` with their TD errors, as arrays or tensors."""
+        indices, errors = (
+            np.ravel(each.detach().cpu() if isinstance(each, torch.Tensor) else each)
+            for each in (indices, td_errors)
+        )
+        if len(indices) != len(errors):
+            raise ValueError(f"Got {len(indices)} indices but {len(errors)} TD errors")
+        filled = self.size() * self.n_envs
+        if indices.dtype.kind not in "iu" or indices.min() < 0 or indices.max() >= filled:
+            raise ValueError(f"indices must be integers from 0 to {filled - 1}, as `sample` gives")
+        self._prioritize(indices.astype(np.int64), errors.astype(np.float32))
+
+    def _prioritize(self, indices: np.ndarray, errors: np.ndarray) -> None:
+        settings = float(self.alpha), float(self.eps), float(self.floor)
+        if not prioritize(self.ring, indices, errors, *settings):
+            raise ValueError("A TD error is NaN or infinite, so no priority was changed")
+
+    def _restore_priorities(self, priorities: np.ndarray, highest: float) -> None:
+        self.ring.highest_priority[0] = highest
+        sum_tree.leaves(self.ring.tree)[: len(priorities)] = priorities
+        if len(priorities):
+            sum_tree.resum_range(self.ring.tree, 0, len(priorities))
+
+    def reset(self) -> None:
+        self._restore_priorities(np.zeros_like(self.priorities), 1.0)
+        super().reset()
+
+    def __getstate__(self) -> dict[str, Any]:
+        highest = self.ring.highest_priority.item()
+        return {**super().__getstate__(), "priorities": self.priorities, "highest": highest}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._restore_priorities(state["priorities"], state["highest"])

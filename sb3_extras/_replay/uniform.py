@@ -1,0 +1,250 @@
+"""The replay buffer of all four algorithms. Saved buffers name this module, so it must stay."""
+
+import math
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
+from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_extras._replay.observations import (
+    Column,
+    SharedFrames,
+    least_bytes_per_transition,
+    new_columns,
+)
+from sb3_extras._replay.windows import Ring, Windows, draw, measure
+
+BUFFER_FORMAT = 1
+
+
+class Samples(NamedTuple):
+    """SB3's fields, and then ours. `weights` is a column, like `rewards`."""
+
+    observations: PyTorchObs
+    actions: torch.Tensor
+    next_observations: PyTorchObs
+    dones: torch.Tensor
+    rewards: torch.Tensor
+    discounts: torch.Tensor | None
+    weights: torch.Tensor
+    indices: np.ndarray
+    action_masks: torch.Tensor | None = None
+    next_action_masks: torch.Tensor | None = None
+
+
+def by_key(value: Any) -> dict[Any, Any]:
+    """Dict observations and spaces as they are, and any other under the key None."""
+    return dict(value) if isinstance(value, dict | spaces.Dict) else {None: value}
+
+
+def _without_key(values: dict[Any, Any]) -> Any:
+    return values.get(None, values)
+
+
+def _physical_memory() -> float:
+    try:
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    except (AttributeError, ValueError):  # Windows, which refuses the allocation itself.
+        return math.inf
+
+
+class UniformReplayBuffer(ReplayBuffer):
+    """SB3's buffer with n-step returns for every space, action masks and shared image frames."""
+
+    observations: Any
+    next_observations: Any
+    beta = 0.0
+    # The arrays that are indexed by [slot, env], besides the observations.
+    _ARRAYS = ("actions", "rewards", "dones", "timeouts", "cuts", "unusable", "illegal")
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        device: torch.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        *,
+        n_steps: int = 1,
+        gamma: float | None = None,
+    ) -> None:
+        if buffer_size < 1 or n_steps < 1:
+            raise ValueError(f"buffer_size and n_steps must be >= 1, not {buffer_size}, {n_steps}")
+        if n_steps > 1 and gamma is None:
+            raise ValueError(f"n_steps={n_steps} needs gamma, to discount the rewards")
+        # SB3 cannot measure discrete actions of several axes, so it is shown a flat space.
+        flat = spaces.MultiBinary(math.prod(action_space.shape or ()))
+        slots = max(int(buffer_size) // n_envs, 1)
+        BaseBuffer.__init__(self, slots, observation_space, flat, device, n_envs)
+        self.action_space = action_space
+        self.optimize_memory_usage = optimize_memory_usage
+        self.handle_timeout_termination = handle_timeout_termination
+        self.n_steps, self.gamma = n_steps, gamma
+        self._check_memory()
+        self._allocate()
+
+    def _check_memory(self) -> None:
+        parts = by_key(self.observation_space).values()
+        each = sum(least_bytes_per_transition(part, self.optimize_memory_usage) for part in parts)
+        capacity = self.buffer_size * self.n_envs
+        needed = capacity * (each + 4 * self.action_dim + 14)
+        if needed > _physical_memory():
+            raise MemoryError(
+                f"A replay buffer of {capacity:,} transitions needs {needed / 1e9:,.1f} GB when "
+                f"full, and this machine has {_physical_memory() / 1e9:,.1f} GB. Lower buffer_size."
+            )
+
+    def _allocate(self) -> None:
+        shape = (self.buffer_size, self.n_envs)
+        self.columns: dict[Any, tuple[Column, Column]] = {
+            key: new_columns(space, *shape, self.optimize_memory_usage)
+            for key, space in by_key(self.observation_space).items()
+        }
+        self.observations, self.next_observations = (
+            _without_key({key: pair[side] for key, pair in self.columns.items()}) for side in (0, 1)
+        )
+        scaled = isinstance(self.action_space, spaces.Box)
+        action_type = np.float32 if scaled else self.action_space.dtype
+        self.actions = np.zeros((*shape, self.action_dim), action_type)
+        self.rewards, self.dones, self.timeouts = (np.zeros(shape, np.float32) for _ in range(3))
+        self.cuts = np.zeros(shape, bool)  # The next slot does not continue this episode.
+        self.unusable = np.zeros(shape, bool)  # Has weight 0, and is in no other's window.
+        self.illegal = np.zeros((*shape, 2, 0), bool)  # Inverted masks of both observations.
+        flat = {name: getattr(self, name).reshape(-1) for name in self._ARRAYS[1:-1]}
+        self.ring = Ring(n_envs=self.n_envs, **flat)
+
+    def add(  # type: ignore[override]
+        self,
+        obs: Any,
+        next_obs: Any,
+        action: np.ndarray,
+        reward: np.ndarray,
+        done: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        slot = self.pos
+        for key, (column, next_column) in self.columns.items():
+            first, second = (obs, next_obs) if key is None else (obs[key], next_obs[key])
+            shape = column.shape[1:]
+            column[slot] = np.asarray(first).reshape(shape)
+            next_column[slot] = np.asarray(second).reshape(shape)
+        self.actions[slot] = np.asarray(action).reshape(self.n_envs, self.action_dim)
+        self.rewards[slot], self.dones[slot] = reward, done
+        self.timeouts[slot] = self.cuts[slot] = self.unusable[slot] = False
+        if self.handle_timeout_termination and np.count_nonzero(done):
+            self.timeouts[slot] = [info.get("TimeLimit.truncated", False) for info in infos]
+        if self.illegal.size:
+            self.illegal[slot] = False
+        self.pos = (slot + 1) % self.buffer_size
+        self.full = self.full or self.pos == 0
+
+    def _mask_latest(self, masks: np.ndarray, next_masks: np.ndarray, known: np.ndarray) -> None:
+        """Add masks to the newest slot. A transition whose next mask is not `known` is not used."""
+        if not self.illegal.size:
+            self.illegal = np.zeros((*self.illegal.shape[:3], masks.shape[1]), bool)
+        slot = self.pos - 1
+        self.illegal[slot, :, 0], self.illegal[slot, :, 1] = ~masks, ~next_masks
+        self.unusable[slot] = ~known
+
+    def end_episodes(self) -> None:
+        """Say that the envs were reset by hand, so that no n-step window runs across."""
+        if self.size():
+            self.cuts[self.pos - 1] = True
+
+    def _draw(
+        self,
+        windows: Windows,
+        generator: Any,
+        env: VecNormalize | None = None,
+        reward_scale: float = 1.0,
+    ) -> None:
+        if not (self.full or self.pos):
+            raise ValueError("Cannot sample from an empty replay buffer")
+        if generator is None:
+            windows.draws[:] = np.random.random_sample(len(windows.draws))
+        else:
+            generator.random(out=windows.draws)
+        clip = math.inf
+        if env is not None and env.norm_reward:
+            clip = reward_scale * env.clip_reward
+            reward_scale /= math.sqrt(env.ret_rms.var + env.epsilon)
+        gamma = 1.0 if self.gamma is None else float(self.gamma)
+        draw(self.ring, windows, self.size() * self.n_envs, float(self.beta))
+        measure(self.ring, windows, self.pos, self.n_steps, gamma, reward_scale, clip)
+
+    def _observe(self, indices: np.ndarray, side: int, env: VecNormalize | None) -> Any:
+        where = np.divmod(indices, self.n_envs)
+        raw = _without_key({key: pair[side][where] for key, pair in self.columns.items()})
+        return self._normalize_obs(raw, env)
+
+    def sample(  # type: ignore[override]
+        self,
+        batch_size: int,
+        env: VecNormalize | None = None,
+        *,
+        generator: np.random.Generator | None = None,
+    ) -> Samples:
+        """Draw with `generator`, or else with NumPy's global one. `discounts` needs `gamma`."""
+        windows = Windows.of_size(batch_size)
+        self._draw(windows, generator, env)
+
+        def tensor(array: np.ndarray) -> torch.Tensor:
+            return torch.from_numpy(array).to(self.device, copy=True)
+
+        def observe(indices: np.ndarray, side: int) -> PyTorchObs:
+            values = by_key(self._observe(indices, side, env))
+            return _without_key({key: tensor(value) for key, value in values.items()})
+
+        def masks(indices: np.ndarray, side: int) -> torch.Tensor | None:
+            if not self.illegal.size:
+                return None
+            return tensor(~self.illegal[(*np.divmod(indices, self.n_envs), side)])
+
+        return Samples(
+            observations=observe(windows.indices, 0),
+            actions=tensor(self.actions.reshape(-1, self.action_dim)[windows.indices]),
+            next_observations=observe(windows.last, 1),
+            dones=tensor(windows.terminals[:, None]),
+            rewards=tensor(windows.rewards[:, None]),
+            discounts=None if self.gamma is None else tensor(windows.discounts[:, None]),
+            weights=tensor(windows.weights[:, None]),
+            indices=windows.indices,
+            action_masks=masks(windows.indices, 0),
+            next_action_masks=masks(windows.last, 1),
+        )
+
+    def _stored_arrays(self) -> dict[Any, np.ndarray]:
+        arrays: dict[Any, np.ndarray] = {name: getattr(self, name) for name in self._ARRAYS}
+        for key, pair in self.columns.items():
+            for side, column in enumerate(pair):
+                arrays[key, side] = column.frames if isinstance(column, SharedFrames) else column
+        return arrays
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Views of the filled part only, which pickle writes without copying."""
+        derived = {*self._ARRAYS, "observations", "next_observations", "columns", "ring"}
+        return {
+            "format": BUFFER_FORMAT,
+            "attributes": {name: v for name, v in vars(self).items() if name not in derived},
+            "arrays": {name: array[: self.size()] for name, array in self._stored_arrays().items()},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > BUFFER_FORMAT:
+            raise ValueError(
+                f"This replay buffer has format {state['format']}, newer than the "
+                f"{BUFFER_FORMAT} that this release reads. Upgrade sb3_extras."
+            )
+        vars(self).update(state["attributes"])
+        self._allocate()
+        saved = state["arrays"]
+        self.illegal = np.zeros((*self.illegal.shape[:3], saved["illegal"].shape[3]), bool)
+        for name, array in self._stored_arrays().items():
+            array[: self.size()] = saved.pop(name)

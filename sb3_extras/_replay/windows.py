@@ -1,0 +1,104 @@
+"""The compiled part of sampling: drawing transitions, their n-step windows and priorities."""
+
+import numpy as np
+
+from sb3_extras._fused.jit import kernel
+from sb3_extras._fused.struct import Doubles, Flags, Integers, Struct, Vector
+from sb3_extras._replay import sum_tree
+
+
+class Ring(Struct):
+    """Flat views of a buffer, in which transition `slot * n_envs + env` has that index."""
+
+    n_envs: int
+    rewards: Vector
+    dones: Vector
+    timeouts: Vector
+    cuts: Flags
+    unusable: Flags
+    tree: Doubles  # Empty for uniform sampling.
+    highest_priority: Doubles
+
+
+class Windows(Struct):
+    """One batch. Each window runs from the transition `indices` to the transition `last`."""
+
+    draws: Doubles
+    indices: Integers
+    last: Integers
+    rewards: Vector
+    discounts: Vector  # gamma ** steps taken, and 0 where the episode terminated.
+    terminals: Vector
+    weights: Vector
+
+    @classmethod
+    def of_size(cls, size: int) -> "Windows":
+        integers = {name: np.zeros(size, np.int64) for name in ("indices", "last")}
+        names = ("rewards", "discounts", "terminals", "weights")
+        return cls(draws=np.zeros(size), **integers, **{n: np.zeros(size, "f") for n in names})
+
+
+@kernel
+def draw(ring: Ring, windows: Windows, filled: int, beta: float) -> None:
+    """Turn `windows.draws`, uniform in [0, 1), into indices and importance weights."""
+    draws, indices, size = windows.draws, windows.indices, len(windows.draws)
+    if len(ring.tree) == 0 or ring.tree[1] == 0:
+        for i in range(size):
+            indices[i] = min(int(draws[i] * filled), filled - 1)
+            windows.weights[i] = 0 if ring.unusable[indices[i]] else 1
+        return
+    for i in range(size):  # One draw from each equal slice of the total (Schaul 2016, B.2.1).
+        draws[i] = (i + draws[i]) / size * ring.tree[1]
+    sum_tree.find(ring.tree, draws, indices)
+    base, lowest = len(ring.tree) // 2, np.inf
+    for i in range(size):
+        lowest = min(lowest, ring.tree[base + indices[i]])
+    for i in range(size):
+        windows.weights[i] = np.float32(lowest / ring.tree[base + indices[i]]) ** np.float32(beta)
+
+
+@kernel
+def measure(
+    ring: Ring,
+    windows: Windows,
+    position: int,
+    n_steps: int,
+    gamma: float,
+    reward_scale: float,
+    reward_clip: float,
+) -> None:
+    """Sum up to `n_steps` rewards, stopping at an episode's end and at the write position."""
+    capacity = len(ring.rewards)
+    for i in range(len(windows.indices)):
+        index, total, discount = windows.indices[i], 0.0, 1.0
+        for step in range(n_steps):
+            reward = ring.rewards[index] * reward_scale
+            total += discount * min(max(reward, -reward_clip), reward_clip)
+            discount *= gamma
+            if step == n_steps - 1 or ring.dones[index] or ring.cuts[index]:
+                break
+            following = (index + ring.n_envs) % capacity
+            if following // ring.n_envs == position or ring.unusable[following]:
+                break
+            index = following
+        terminated = ring.dones[index] != 0 and ring.timeouts[index] == 0
+        windows.last[i], windows.rewards[i] = index, total
+        windows.terminals[i], windows.discounts[i] = terminated, 0.0 if terminated else discount
+
+
+@kernel
+def prioritize(
+    ring: Ring, indices: np.ndarray, errors: np.ndarray, alpha: float, eps: float, floor: float
+) -> bool:
+    """Set priorities from TD errors. Returns False, and changes nothing, if one is not finite."""
+    for i in range(len(errors)):
+        if not abs(errors[i]) < np.inf:
+            return False
+    base = len(ring.tree) // 2
+    for i in range(len(errors)):
+        if not ring.unusable[indices[i]]:
+            priority = max(abs(np.float64(errors[i])) + eps, floor) ** alpha
+            ring.tree[base + indices[i]] = priority
+            ring.highest_priority[0] = max(ring.highest_priority[0], priority)
+    sum_tree.resum(ring.tree, indices)
+    return True

@@ -1,0 +1,79 @@
+"""The actor's two kinds of distribution. Draws have shape (batch, samples, action size).
+
+Both turn given noise into draws, so that the backends can be fed the same randomness.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+LOG_STD_MIN, LOG_STD_MAX = -8.0, 2.0
+HALF_LOG_TAU = 0.9189385332046727  # log(2 pi) / 2
+
+
+class SquashedGaussian:
+    """A draw is the value before tanh, which stays exact where the action saturates."""
+
+    def __init__(self, mean: Tensor, log_std: Tensor) -> None:
+        self.mean = mean[:, None]
+        self.log_std = log_std.clamp(LOG_STD_MIN, LOG_STD_MAX).expand_as(mean)[:, None]
+
+    def draw(self, normal: Tensor) -> Tensor:
+        return self.mean + self.log_std.exp() * normal
+
+    def actions(self, draws: Tensor) -> Tensor:
+        return draws.tanh()
+
+    def mode(self) -> Tensor:
+        return self.mean[:, 0].tanh()
+
+    def log_prob(self, draws: Tensor) -> Tensor:
+        """Of the draws, taken as constants. The squashing adds no term that has a gradient."""
+        standardized = (draws.detach() - self.mean) / self.log_std.exp()
+        return -(0.5 * standardized.square() + self.log_std + HALF_LOG_TAU).sum(dim=2)
+
+    def entropy(self, draws: Tensor) -> Tensor:
+        """The Gaussian's own, plus the squashing's log-slope estimated at the draws."""
+        log_slope = 2 * (draws.tanh().abs().log1p() - draws.abs())
+        return (self.log_std + 0.5 + HALF_LOG_TAU + log_slope).sum(dim=2).mean(dim=1)
+
+
+class Categoricals:
+    """Independent choices, one per action dimension, padded to the widest."""
+
+    def __init__(self, logits: Tensor, choices: list[int], masks: Tensor | None) -> None:
+        if masks is not None:
+            logits = logits.masked_fill(~masks, -torch.inf)
+        parts = logits.split(choices, dim=1)
+        padded = [
+            functional.pad(p, (0, max(choices) - p.shape[1]), value=-torch.inf) for p in parts
+        ]
+        self.logits = torch.stack(padded, dim=1)
+        self.legal = self.logits != -torch.inf
+        self.probabilities = self.logits.softmax(dim=2)
+        self.log_probabilities = self.logits.log_softmax(dim=2).masked_fill(~self.legal, 0)
+
+    def draw(self, uniform: Tensor) -> Tensor:
+        cumulative = self.probabilities.detach().cumsum(dim=2)[:, None]
+        passed = (cumulative <= uniform[..., None]).sum(dim=3)
+        # Rounding can leave the total below the draw, which must not reach an illegal choice.
+        numbers = torch.arange(self.legal.shape[2], device=uniform.device)
+        return torch.minimum(passed, (numbers * self.legal).amax(dim=2)[:, None])
+
+    def actions(self, draws: Tensor) -> Tensor:
+        return draws
+
+    def mode(self) -> Tensor:
+        return self.logits.argmax(dim=2)
+
+    def log_prob(self, draws: Tensor) -> Tensor:
+        return self.log_probabilities.gather(2, draws.transpose(1, 2)).sum(dim=1)
+
+    def entropy(self, draws: Tensor) -> Tensor:
+        return -(self.probabilities * self.log_probabilities).sum(dim=(1, 2))
+
+    def max_entropy(self) -> Tensor:
+        return self.legal.sum(dim=2).log().sum(dim=1)
+
+
+Distribution = SquashedGaussian | Categoricals

@@ -1,0 +1,100 @@
+"""ACOff's actor, critics and baseline."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import BaseModel
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.type_aliases import PyTorchObs
+from torch import Tensor, nn
+
+from sb3_extras._common.spaces import ActionFormat
+from sb3_extras.acoff._distributions import Categoricals, Distribution, SquashedGaussian
+
+NetworkFactory = Callable[[int, int], nn.Module]
+
+
+class _Head(BaseModel):
+    def __init__(
+        self, policy: Any, extractor: BaseFeaturesExtractor, trains_extractor: bool
+    ) -> None:
+        super().__init__(
+            policy.observation_space,
+            policy.action_space,
+            features_extractor=extractor,
+            normalize_images=policy.normalize_images,
+        )
+        self._actions = ActionFormat(policy.action_space)
+        self._trains_extractor = trains_extractor
+
+    def features(self, obs: PyTorchObs) -> Tensor:
+        extractor: Any = self.features_extractor
+        with torch.set_grad_enabled(self._trains_extractor and torch.is_grad_enabled()):
+            return self.extract_features(obs, extractor)
+
+    def own_parameters(self) -> list[nn.Parameter]:
+        return [
+            parameter
+            for name, parameter in self.named_parameters()
+            if self._trains_extractor or not name.startswith("features_extractor.")
+        ]
+
+
+class Actor(_Head):
+    """For a Box, the log std is a free vector, plus `net`'s second half if it has one."""
+
+    def __init__(self, policy: Any, extractor: BaseFeaturesExtractor, make: NetworkFactory) -> None:
+        super().__init__(policy, extractor, trains_extractor=True)
+        n_outputs = self._actions.n_choices
+        if self._actions.continuous:
+            size = self._actions.size
+            n_outputs = 2 * size if policy.state_dependent_std else size
+            self.log_std = nn.Parameter(torch.full((size,), float(policy.log_std_init)))
+        self.net = make(extractor.features_dim, n_outputs)
+
+    def forward(self, obs: PyTorchObs, masks: Tensor | None = None) -> Distribution:
+        outputs, size = self.net(self.features(obs)), self._actions.size
+        if not self._actions.continuous:
+            return Categoricals(outputs, self._actions.choices.tolist(), masks)
+        offsets = outputs[:, size:] if outputs.shape[1] > size else 0
+        return SquashedGaussian(outputs[:, :size], self.log_std + offsets)
+
+
+class Critic(_Head):
+    """For Discrete, each network has an output per action. Otherwise the action is an input."""
+
+    def __init__(self, policy: Any, extractor: BaseFeaturesExtractor, make: NetworkFactory) -> None:
+        super().__init__(policy, extractor, not policy.share_features_extractor)
+        actions = self._actions
+        self.by_action = isinstance(policy.action_space, spaces.Discrete)
+        self.action_inputs = 0 if self.by_action else actions.n_choices or actions.size
+        sizes = (
+            extractor.features_dim + self.action_inputs,
+            actions.n_choices if self.by_action else 1,
+        )
+        self.q_networks = nn.ModuleList(make(*sizes) for _ in range(policy.n_critics))
+
+    def forward(
+        self, obs: PyTorchObs, actions: Tensor, count: int | None = None
+    ) -> tuple[Tensor, ...]:
+        """The first `count` networks' values, (batch, n), for actions of shape (batch, n, size)."""
+        features, networks = self.features(obs), [*self.q_networks][:count]
+        if self.by_action:
+            return tuple(network(features).gather(1, actions[:, :, 0]) for network in networks)
+        if not self._actions.continuous:
+            choices = torch.as_tensor(self._actions.choices, device=actions.device)
+            one_hot = features.new_zeros(*actions.shape[:2], self.action_inputs)
+            actions = one_hot.scatter_(2, actions + choices.cumsum(0) - choices, 1.0)
+        inputs = torch.cat([features[:, None].expand(-1, actions.shape[1], -1), actions], dim=2)
+        return tuple(network(inputs.flatten(0, 1)).view(actions.shape[:2]) for network in networks)
+
+
+class Baseline(_Head):
+    def __init__(self, policy: Any, extractor: BaseFeaturesExtractor, make: NetworkFactory) -> None:
+        super().__init__(policy, extractor, not policy.share_features_extractor)
+        self.net = make(extractor.features_dim, 1)
+
+    def forward(self, obs: PyTorchObs) -> Tensor:
+        return self.net(self.features(obs))

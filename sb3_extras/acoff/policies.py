@@ -1,0 +1,155 @@
+"""ACOff's policies. Saved models name this module, so it must stay."""
+
+import functools
+import math
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from torch import Tensor, nn
+
+from sb3_extras._common.arguments import check_choice, check_number, refuse_unused, whole_number
+from sb3_extras._common.normalizer import RunningMoments
+from sb3_extras._common.policy import ExtrasPolicy, mlp
+from sb3_extras.acoff._distributions import LOG_STD_MAX, LOG_STD_MIN
+from sb3_extras.acoff._networks import Actor, Baseline, Critic, NetworkFactory
+
+__all__ = ["CnnPolicy", "MlpPolicy", "MultiInputPolicy"]
+
+
+class MlpPolicy(ExtrasPolicy):
+    """An actor, critics with their targets, and a state-value baseline.
+
+    It takes the extractor and optimizer arguments of SB3's policies, and:
+
+    :param net_arch: hidden sizes, or a dict with `pi`, `qf` and maybe `vf` (else like `qf`).
+    :param networks: by `pi`, `qf` or `vf`, a function `(n_inputs, n_outputs) -> nn.Module`.
+    :param layer_norm: whether the critics have a LayerNorm before each activation.
+    :param log_std_init: for a Box, -0.5 by default.
+    :param state_dependent_std: for a Box, on by default.
+    :param share_features_extractor: whether all networks use one, trained by the actor.
+    """
+
+    _architecture_names = ("n_critics", "layer_norm", "log_std_init", "state_dependent_std")
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        lr_schedule: Schedule,
+        net_arch: list[int] | dict[str, list[int]] | None = None,
+        activation_fn: type[nn.Module] = nn.ReLU,
+        *,
+        networks: dict[str, NetworkFactory] | None = None,
+        n_critics: int = 2,
+        layer_norm: bool = False,
+        log_std_init: float | None = None,
+        state_dependent_std: bool | None = None,
+        share_features_extractor: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        continuous = isinstance(action_space, spaces.Box)
+        super().__init__(observation_space, action_space, squash_output=continuous, **kwargs)
+        if continuous:
+            log_std_init = -0.5 if log_std_init is None else log_std_init
+            state_dependent_std = True if state_dependent_std is None else state_dependent_std
+            check_number("log_std_init", log_std_init, LOG_STD_MIN, LOG_STD_MAX)
+            check_choice("state_dependent_std", state_dependent_std, (True, False))
+        else:
+            given = {"log_std_init": log_std_init, "state_dependent_std": state_dependent_std}
+            refuse_unused("discrete actions have no std", **given)
+        check_choice("layer_norm", layer_norm, (True, False))
+        self.net_arch = [64, 64] if net_arch is None else net_arch
+        self.activation_fn, self.networks, self.layer_norm = activation_fn, networks, layer_norm
+        self.n_critics = whole_number("n_critics", n_critics, 1)
+        self.log_std_init, self.state_dependent_std = log_std_init, state_dependent_std
+        self.share_features_extractor = share_features_extractor
+        self._build(lr_schedule(1))
+
+    def _factories(self) -> dict[str, NetworkFactory]:
+        sizes = (
+            self.net_arch
+            if isinstance(self.net_arch, dict)
+            else dict.fromkeys(("pi", "qf"), self.net_arch)
+        )
+        for part in (*sizes, *(self.networks or {})):
+            check_choice("A key of net_arch or networks", part, ("pi", "qf", "vf"))
+        if not sizes.keys() >= {"pi", "qf"}:
+            raise ValueError(f"net_arch needs both 'pi' and 'qf', but is {sizes}")
+        if self.layer_norm and "qf" in (self.networks or {}):
+            raise ValueError("layer_norm would have no effect on a critic of your own")
+        factories: dict[str, NetworkFactory] = {
+            part: functools.partial(
+                mlp,
+                net_arch=hidden,
+                activation_fn=self.activation_fn,
+                layer_norm=self.layer_norm and part == "qf",
+            )
+            for part, hidden in ({"vf": sizes["qf"]} | sizes).items()
+        }
+        return factories | (self.networks or {})
+
+    def _build(self, rate: float) -> None:
+        make, extractor = self._factories(), self.make_features_extractor
+        first = extractor()
+        online = (lambda: first) if self.share_features_extractor else extractor
+        self.actor = Actor(self, first, make["pi"])
+        self.critic = Critic(self, online(), make["qf"])
+        self.critic_target = Critic(self, extractor(), make["qf"])
+        self.critic_target.load_state_dict(self.critic.state_dict())
+        self.value_net = Baseline(self, online(), make["vf"])
+        self.log_ent_coef = nn.Parameter(torch.tensor([math.log(0.1)]))
+        self.reward_moments = RunningMoments(1)
+
+        def optimizer(parameters: Any) -> torch.optim.Optimizer:
+            build: Any = self.optimizer_class
+            return build(parameters, lr=rate, **self.optimizer_kwargs)
+
+        actor_groups: list[dict[str, Any]] = [
+            {"params": [p for name, p in self.actor.named_parameters() if name != "log_std"]}
+        ]
+        if self._actions.continuous:
+            actor_groups.append(
+                {"params": [self.actor.log_std], "rate_argument": "log_std_learning_rate"}
+            )
+        self.actor.optimizer = optimizer(actor_groups)
+        self.critic.optimizer = optimizer(self.critic.own_parameters())
+        self.value_net.optimizer = optimizer(self.value_net.own_parameters())
+        self.ent_coef_optimizer = torch.optim.Adam([self.log_ent_coef], lr=rate)
+        self.critic_target.set_training_mode(False)
+
+    def train(self, mode: bool = True) -> "MlpPolicy":
+        super().train(mode)
+        self.critic_target.train(False)
+        return self
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        names = ("activation_fn", "networks", "share_features_extractor", "optimizer_class")
+        names += ("optimizer_kwargs", "features_extractor_class", "features_extractor_kwargs")  # type: ignore[assignment]
+        own = {name: getattr(self, name) for name in names}
+        return super()._get_constructor_parameters() | own | {"lr_schedule": self._dummy_schedule}
+
+    def forward(self, obs: PyTorchObs, deterministic: bool = False) -> Tensor:
+        return self._predict(obs, deterministic)
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
+        return self._predict_masked(observation, deterministic, None)
+
+    def _predict_masked(self, observation: Any, deterministic: bool, masks: Any) -> Tensor:
+        distribution = self.actor(observation, masks)
+        mode = distribution.mode()
+        if deterministic:
+            return mode
+        random = torch.randn if self._actions.continuous else torch.rand
+        noise = random(len(mode), 1, self._actions.size, device=mode.device)
+        return distribution.actions(distribution.draw(noise))[:, 0]
+
+
+class CnnPolicy(MlpPolicy):
+    _default_extractor = NatureCNN
+
+
+class MultiInputPolicy(MlpPolicy):
+    _default_extractor = CombinedExtractor

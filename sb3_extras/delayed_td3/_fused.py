@@ -1,0 +1,113 @@
+"""The update of DelayedTD3 and OUDDPG, compiled."""
+
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.policies import ContinuousCritic
+from stable_baselines3.td3.policies import Actor
+
+from sb3_extras._common.fused_update import Batch, FusedUpdate, fit_critics
+from sb3_extras._fused.jit import kernel
+from sb3_extras._fused.network import Network, backward, backward_to_inputs, connect, forward
+from sb3_extras._fused.optimizer import Adam, Targets, descend, follow, plan_targets
+from sb3_extras._fused.struct import Matrix, Struct
+
+
+class Update(Struct):
+    batch: Batch
+    n_features: int
+    noise: Matrix
+    actor: Network
+    actor_target: Network
+    critics: list[Network]
+    critic_targets: list[Network]
+    actor_adam: Adam
+    critic_adam: Adam
+    targets: Targets
+
+
+@kernel
+def _update_critics(update: Update, noise_std: float, noise_clip: float, use_huber: bool) -> float:
+    batch, windows, first = update.batch, update.batch.windows, update.n_features
+    size, n_actions = batch.actions.shape
+    forward(update.actor_target)
+    for i in range(size):
+        for j in range(n_actions):
+            noise = min(max(update.noise[i, j] * noise_std, -noise_clip), noise_clip)
+            action = update.actor_target.outputs[i, j] + noise
+            batch.next_inputs[i, first + j] = min(max(action, -1), 1)
+            batch.inputs[i, first + j] = batch.actions[i, j]
+    for k in range(len(update.critic_targets)):
+        forward(update.critic_targets[k])
+    for i in range(size):
+        lowest = update.critic_targets[0].outputs[i, 0]
+        for k in range(1, len(update.critic_targets)):
+            lowest = np.minimum(lowest, update.critic_targets[k].outputs[i, 0])
+        batch.targets[i] = windows.rewards[i] + windows.discounts[i] * lowest
+    return fit_critics(batch, update.critics, update.critic_adam, np.bool_(False), use_huber)
+
+
+@kernel
+def _update_actor_and_targets(update: Update, tau: float) -> None:
+    batch, critic = update.batch, update.critics[0]
+    size, n_actions = batch.actions.shape
+    forward(update.actor)
+    for i in range(size):
+        for j in range(n_actions):
+            batch.inputs[i, update.n_features + j] = update.actor.outputs[i, j]
+    forward(critic)
+    for i in range(size):
+        critic.deltas[i, 0] = -1 / size
+        batch.totals[1] -= critic.outputs[i, 0] / size
+    backward_to_inputs(critic)
+    backward(update.actor)
+    descend(update.actor_adam)
+    follow(update.targets, tau)
+
+
+class FusedTD3(FusedUpdate):
+    figures = ("train/critic_loss", "train/actor_loss")
+    module_types = (Actor, ContinuousCritic)
+
+    def __init__(self, model: Any, batch_size: int) -> None:
+        super().__init__(model, batch_size, action_inputs=model._actions.size)
+        policy, batch = model.policy, self.batch
+        critics, targets = policy.critic.q_networks, policy.critic_target.q_networks
+        update = self._update = Update(
+            batch=batch,
+            n_features=self.n_features,
+            noise=np.zeros_like(batch.actions),
+            actor=self.network(policy.actor.mu, batch.inputs, trained=True),
+            actor_target=self.network(policy.actor_target.mu, batch.next_inputs),
+            critics=[self.network(each, batch.inputs, trained=True) for each in critics],
+            critic_targets=[self.network(each, batch.next_inputs) for each in targets],
+            actor_adam=self.optimizers["actor"].struct,
+            critic_adam=self.optimizers["critic"].struct,
+            targets=plan_targets(
+                [(policy.actor, policy.actor_target), (policy.critic, policy.critic_target)]
+            ),
+        )
+        connect(self.machine, critics[0], update.critics[0], update.actor)
+        self._acting = self.network(policy.actor.mu, self.acting_inputs)
+        self._acting_outputs = self._acting.outputs[:, : model._actions.size]
+
+    def act(self, observations: Any) -> np.ndarray:
+        self.observe(observations)
+        forward(self._acting)
+        return self._acting_outputs.copy()
+
+    def update(self) -> float:
+        model, update = self.model, self._update
+        model._target_noise(update.noise)
+        smoothing = float(model.target_policy_noise), float(model.target_noise_clip)
+        loss = _update_critics(update, *smoothing, model.prioritized_replay == "lap")
+        if np.isfinite(loss) and model._n_updates % model.policy_delay == 0:
+            _update_actor_and_targets(update, float(model.tau))
+        return loss
+
+    def means(self, gradient_steps: int) -> dict[str, float]:
+        done, delay = self.model._n_updates, self.model.policy_delay
+        means = {self.figures[0]: self.batch.totals.item(0) / gradient_steps}
+        if actor_steps := done // delay - (done - gradient_steps) // delay:
+            means[self.figures[1]] = self.batch.totals.item(1) / actor_steps
+        return means

@@ -1,0 +1,110 @@
+"""DDPG with decaying Ornstein-Uhlenbeck exploration."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv
+
+from sb3_extras._common.arguments import Clip, Rate, check_number
+from sb3_extras.delayed_td3 import DelayedTD3
+from sb3_extras.ou_ddpg.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
+
+_THETA, _SIGMA = 0.15, 0.2  # Those of the DDPG paper, here with dt 1.
+_SCALE, _DECAY, _FLOOR = 1.0, 1e-5, 0.02
+_CLIP_CRITIC: Clip = {"pi": None, "qf": 1.0}
+
+
+class OUDDPG(DelayedTD3):
+    """DelayedTD3's update with one critic, no delay and no target noise (Lillicrap 2016).
+
+    It takes the arguments of SB3's `DDPG`, the shared ones of docs/arguments.md, and:
+
+    :param action_noise: "auto" is Ornstein-Uhlenbeck noise, and None is no noise.
+    :param qf_learning_rate: the critic's rate or schedule. None follows `learning_rate`.
+    :param noise_scale: what the noise is multiplied by at first.
+    :param noise_decay: how much that factor falls with each update.
+    :param noise_floor: where it stops falling.
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpPolicy": MlpPolicy,
+        "CnnPolicy": CnnPolicy,
+        "MultiInputPolicy": MultiInputPolicy,
+    }
+    _file_name = "OUDDPG"
+    _own_noise: ClassVar = {"memory": 1 - _THETA, "sigma": _SIGMA}
+
+    noise_scale: float
+    noise_decay: float
+    noise_floor: float
+
+    def __init__(
+        self,
+        policy: str | type[BasePolicy],
+        env: GymEnv | str | None,
+        learning_rate: Rate = 1e-3,
+        buffer_size: int = 1_000_000,
+        learning_starts: int = 100,
+        batch_size: int = 256,
+        tau: float = 0.005,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = 1,
+        gradient_steps: int = 1,
+        action_noise: ActionNoise | str | None = "auto",
+        replay_buffer_class: type[ReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        n_steps: int = 1,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: torch.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
+        stats_window_size: int = 100,
+        backend: str = "auto",
+        prioritized_replay: bool | str = False,
+        priority_alpha: float | None = None,
+        priority_beta: float | None = None,
+        priority_eps: float | None = None,
+        action_repeat: int = 1,
+        random_steps: int | None = None,
+        normalize_observations: bool | str = False,
+        max_grad_norm: Clip = _CLIP_CRITIC,
+        max_grad_value: Clip = None,
+        qf_learning_rate: Rate | None = None,
+        noise_scale: float = _SCALE,
+        noise_decay: float = _DECAY,
+        noise_floor: float = _FLOOR,
+    ) -> None:
+        if action_noise is None and (noise_scale, noise_decay, noise_floor) != (
+            _SCALE,
+            _DECAY,
+            _FLOOR,
+        ):
+            raise ValueError("noise_scale, _decay and _floor have no effect with action_noise=None")
+        self.policy_delay, self.target_policy_noise, self.target_noise_clip = 1, 0.0, 0.0
+        self._configure(locals())
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        for name in ("noise_scale", "noise_decay", "noise_floor"):
+            check_number(name, getattr(self, name))
+        if self.noise_floor > self.noise_scale:
+            raise ValueError(
+                f"noise_floor ({self.noise_floor}) must not be above noise_scale ({self.noise_scale})"
+            )
+
+    @property
+    def current_noise_scale(self) -> float:
+        return max(self.noise_floor, self.noise_scale - self.noise_decay * self._n_updates)
+
+    def _exploration_noise(self, noise: ActionNoise) -> np.ndarray:
+        scale = self.current_noise_scale
+        self.logger.record("rollout/noise_scale", scale)
+        return scale * noise()

@@ -1,0 +1,47 @@
+"""DQN's targets as pure functions."""
+
+import torch
+from torch import Tensor
+
+from sb3_extras._common.losses import check_same_shape, td_target
+
+
+def best_legal(q_values: Tensor, masks: Tensor | None) -> Tensor:
+    """A column of greedy actions. A row with no legal action gives action 0."""
+    if masks is not None:
+        check_same_shape(q_values=q_values, masks=masks)
+        q_values = q_values.masked_fill(~masks, -torch.inf)
+    return q_values.argmax(dim=1, keepdim=True)
+
+
+def double_q_target(
+    rewards: Tensor,
+    discounts: Tensor,
+    next_online: Tensor,
+    next_target: Tensor,
+    next_masks: Tensor | None = None,
+) -> Tensor:
+    """The online network picks the next action and the target values it (van Hasselt 2016).
+
+    Given the target's values twice, it is plain DQN's target.
+    """
+    return td_target(rewards, discounts, next_target.gather(1, best_legal(next_online, next_masks)))
+
+
+def dueling_values(values: Tensor, advantages: Tensor) -> Tensor:
+    """Advantages are centred over the actions of each state (Wang 2016)."""
+    return values + advantages - advantages.mean(dim=1, keepdim=True)
+
+
+def categorical_target(
+    rewards: Tensor, discounts: Tensor, next_probabilities: Tensor, atoms: Tensor
+) -> Tensor:
+    """Each shifted atom's mass is shared between its two neighbours (Bellemare 2017)."""
+    check_same_shape(rewards=rewards, discounts=discounts)
+    shifted = (rewards + discounts * atoms).clamp(atoms[0], atoms[-1])
+    position = (shifted - atoms[0]) / (atoms[1] - atoms[0])
+    below = position.floor().clamp(0, len(atoms) - 2)
+    upper_share = (position - below).clamp(0, 1) * next_probabilities
+    target = torch.zeros_like(next_probabilities)
+    target.scatter_add_(1, below.long(), next_probabilities - upper_share)
+    return target.scatter_add_(1, below.long() + 1, upper_share)

@@ -1,0 +1,109 @@
+"""The Q-network, with Rainbow's dueling, noisy and categorical parts."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.dqn.policies import QNetwork
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sb3_extras._common.policy import mlp
+from sb3_extras.per_dqn._losses import dueling_values
+
+_INITIAL_SIGMA = 0.5
+
+
+class NoisyLinear(nn.Linear):
+    """Factorised Gaussian noise on the weights (Fortunato 2018), off unless `noise` is set."""
+
+    def __init__(self, n_inputs: int, n_outputs: int) -> None:
+        super().__init__(n_inputs, n_outputs)
+        sigma = _INITIAL_SIGMA / math.sqrt(n_inputs)
+        self.weight_sigma = nn.Parameter(torch.full_like(self.weight, sigma))
+        self.bias_sigma = nn.Parameter(torch.full_like(self.bias, sigma))
+        self.noise: Tensor | None = None
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs = super().forward(inputs)
+        if self.noise is None:
+            return outputs
+        before, after = self.noise.split([self.in_features, self.out_features], dim=1)
+        return outputs + after * functional.linear(
+            inputs * before, self.weight_sigma, self.bias_sigma
+        )
+
+
+@contextlib.contextmanager
+def with_noise(
+    layers: list[NoisyLinear], generator: np.random.Generator, rows: int
+) -> Iterator[None]:
+    """Fresh noise inside the block: one draw for the whole batch, or one for each of its rows."""
+    for layer in layers:
+        draws = generator.standard_normal(
+            (rows, layer.in_features + layer.out_features), np.float32
+        )
+        layer.noise = torch.tensor(
+            np.sign(draws) * np.sqrt(np.abs(draws)), device=layer.weight.device
+        )
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.noise = None
+
+
+class RainbowQNetwork(QNetwork):
+    """With `dueling`, `q_net` gives the advantages and `value_net`, a second MLP, the value."""
+
+    atoms: Tensor
+
+    def __init__(
+        self,
+        *args: Any,
+        dueling: bool = False,
+        noisy: bool = False,
+        n_atoms: int = 1,
+        v_min: float | None = None,
+        v_max: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.dueling, self.noisy, self.n_atoms = dueling, noisy, n_atoms
+        self.v_min, self.v_max = v_min, v_max
+        if noisy or n_atoms > 1:
+            self.q_net = self._stream(int(self.action_space.n))
+        if dueling:
+            self.value_net = self._stream(1)
+        if v_min is not None and v_max is not None:
+            self.register_buffer("atoms", torch.linspace(v_min, v_max, n_atoms), persistent=False)
+
+    def _stream(self, n_outputs: int) -> nn.Sequential:
+        layers = mlp(self.features_dim, n_outputs * self.n_atoms, self.net_arch, self.activation_fn)
+        for index, layer in enumerate(layers):
+            if self.noisy and isinstance(layer, nn.Linear):
+                layers[index] = NoisyLinear(layer.in_features, layer.out_features)
+        return layers
+
+    def outputs(self, obs: PyTorchObs) -> Tensor:
+        """Of shape (batch, actions, atoms): logits, or with one atom the Q-values themselves."""
+        features = self.extract_features(obs, self.features_extractor)
+        outputs = self.q_net(features).unflatten(1, (-1, self.n_atoms))
+        return (
+            dueling_values(self.value_net(features)[:, None], outputs) if self.dueling else outputs
+        )
+
+    def forward(self, obs: PyTorchObs) -> Tensor:
+        outputs = self.outputs(obs)
+        return outputs.softmax(dim=2) @ self.atoms if self.n_atoms > 1 else outputs[:, :, 0]
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in RAINBOW_ARGUMENTS}
+        return super()._get_constructor_parameters() | own
+
+
+RAINBOW_ARGUMENTS = ("dueling", "noisy", "n_atoms", "v_min", "v_max")

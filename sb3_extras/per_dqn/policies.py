@@ -1,0 +1,68 @@
+"""PERDQN's policies. Saved models name this module, so it must stay."""
+
+import math
+from typing import Any
+
+import torch
+from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
+from stable_baselines3.dqn.policies import DQNPolicy
+
+from sb3_extras._common.arguments import check_choice, check_number, refuse_unused, whole_number
+from sb3_extras._common.policy import ExtrasPolicy
+from sb3_extras.per_dqn._losses import best_legal
+from sb3_extras.per_dqn._networks import RAINBOW_ARGUMENTS, RainbowQNetwork
+
+__all__ = ["CnnPolicy", "MlpPolicy", "MultiInputPolicy"]
+
+
+class MlpPolicy(ExtrasPolicy, DQNPolicy):
+    """SB3's DQN policy, and the rest of Rainbow in any combination.
+
+    :param dueling: separate streams for the state's value and the actions' advantages.
+    :param noisy: learned noise on the linear layers' weights.
+    :param n_atoms: above 1, learn a categorical distribution of returns.
+    :param v_min: the lowest atom, -10 by default.
+    :param v_max: the highest atom, 10 by default.
+    """
+
+    _architecture_names = RAINBOW_ARGUMENTS
+
+    def __init__(
+        self,
+        *args: Any,
+        dueling: bool = False,
+        noisy: bool = False,
+        n_atoms: int = 1,
+        v_min: float | None = None,
+        v_max: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        check_choice("dueling", dueling, (True, False))
+        check_choice("noisy", noisy, (True, False))
+        self.dueling, self.noisy = dueling, noisy
+        self.n_atoms = whole_number("n_atoms", n_atoms, 1)
+        if n_atoms == 1:
+            refuse_unused(
+                "only a categorical head (n_atoms > 1) has atoms", v_min=v_min, v_max=v_max
+            )
+        else:
+            v_min, v_max = -10.0 if v_min is None else v_min, 10.0 if v_max is None else v_max
+            check_number("v_min", v_min, -math.inf)
+            check_number("v_max", v_max, v_min, above=True)
+        self.v_min, self.v_max = v_min, v_max
+        super().__init__(*args, **kwargs)
+
+    def make_q_net(self) -> RainbowQNetwork:
+        rainbow = {name: getattr(self, name) for name in RAINBOW_ARGUMENTS}
+        return RainbowQNetwork(**self._update_features_extractor(self.net_args), **rainbow)
+
+    def _predict_masked(self, observation: Any, deterministic: bool, masks: Any) -> torch.Tensor:
+        return best_legal(self.q_net(observation), masks)
+
+
+class CnnPolicy(MlpPolicy):
+    _default_extractor = NatureCNN
+
+
+class MultiInputPolicy(MlpPolicy):
+    _default_extractor = CombinedExtractor
