@@ -1,0 +1,139 @@
+# RL Zoo settings for ACOff. Arguments that an entry leaves out keep the class's defaults.
+
+# Carried over: the class's defaults.
+default:
+  n_timesteps: 1_000_000
+  policy: MlpPolicy
+
+# Carried over: the class's defaults.
+CartPole-v1:
+  n_timesteps: 50_000
+  policy: MlpPolicy
+
+# Carried over: the class's defaults.
+Acrobot-v1:
+  n_timesteps: 100_000
+  policy: MlpPolicy
+
+# Carried over: the class's defaults.
+MountainCar-v0:
+  n_timesteps: 120_000
+  policy: MlpPolicy
+
+# Carried over: the class's defaults.
+Pendulum-v1:
+  n_timesteps: 20_000
+  policy: MlpPolicy
+
+# Carried over: the class's defaults.
+MountainCarContinuous-v0:
+  n_timesteps: 50_000
+  policy: MlpPolicy
+
+# Carried over: the class's defaults.
+LunarLander-v3:
+  n_timesteps: 100_000
+  policy: MlpPolicy
+
+# Carried over from the zoo's SAC settings.
+LunarLanderContinuous-v3:
+  n_timesteps: 500_000
+  policy: MlpPolicy
+  learning_rate: lin_7.3e-4
+  batch_size: 256
+  learning_starts: 10_000
+  policy_kwargs: {net_arch: [400, 300]}
+
+# Carried over from the zoo's SAC settings, without gSDE.
+BipedalWalker-v3:
+  n_timesteps: 500_000
+  policy: MlpPolicy
+  learning_rate: 7.3e-4
+  buffer_size: 300_000
+  batch_size: 256
+  gamma: 0.98
+  tau: 0.02
+  train_freq: 64
+  gradient_steps: 64
+  learning_starts: 10_000
+  policy_kwargs: {net_arch: [400, 300]}
+
+# Carried over from the zoo's SAC settings, without the entropy coefficient.
+BipedalWalkerHardcore-v3:
+  n_timesteps: 10_000_000
+  policy: MlpPolicy
+  learning_rate: lin_7.3e-4
+  batch_size: 256
+  learning_starts: 10_000
+  policy_kwargs: {net_arch: [400, 300]}
+
+# Carried over from the zoo's SAC settings for v4.
+HalfCheetah-v4: &mujoco
+  n_timesteps: 1_000_000
+  policy: MlpPolicy
+  learning_rate: 3.0e-4
+  batch_size: 256
+  tau: 0.005
+  learning_starts: 10_000
+  policy_kwargs: {net_arch: [256, 256]}
+
+# Carried over from the zoo's SAC settings for v4.
+Ant-v4:
+  <<: *mujoco
+
+# Carried over from the zoo's SAC settings for v4.
+Hopper-v4:
+  <<: *mujoco
+
+# Carried over from the zoo's SAC settings for v4.
+Walker2d-v4:
+  <<: *mujoco
+
+# Carried over from the zoo's SAC settings for v4.
+Humanoid-v4:
+  <<: *mujoco
+  n_timesteps: 2_000_000
+
+# Carried over from the zoo's SAC settings for v4.
+Swimmer-v4:
+  <<: *mujoco
+  gamma: 0.999
+
+# Carried over from the zoo's SAC settings for v4.
+HalfCheetah-v5:
+  <<: *mujoco
+
+# Carried over from the zoo's SAC settings for v4.
+Ant-v5:
+  <<: *mujoco
+
+# Carried over from the zoo's SAC settings for v4.
+Hopper-v5:
+  <<: *mujoco
+
+# Carried over from the zoo's SAC settings for v4.
+Walker2d-v5:
+  <<: *mujoco
+
+# Carried over from the zoo's SAC settings for v4.
+Humanoid-v5:
+  <<: *mujoco
+  n_timesteps: 2_000_000
+
+# Carried over from the zoo's SAC settings for v4.
+Swimmer-v5:
+  <<: *mujoco
+  gamma: 0.999
+
+# Carried over from the zoo's DQN settings, where they apply.
+atari:
+  n_timesteps: 10_000_000
+  policy: CnnPolicy
+  env_wrapper:
+    - stable_baselines3.common.atari_wrappers.AtariWrapper
+  frame_stack: 4
+  learning_rate: 1.0e-4
+  buffer_size: 100_000
+  learning_starts: 100_000
+  batch_size: 32
+  train_freq: 4

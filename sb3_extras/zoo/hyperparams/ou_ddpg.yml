@@ -1,0 +1,102 @@
+# RL Zoo settings for OUDDPG. Arguments that an entry leaves out keep the class's defaults.
+
+# Carried over: the class's defaults.
+default:
+  n_timesteps: 1_000_000
+  policy: MlpPolicy
+
+# Carried over from the zoo's DDPG settings, with the class's own noise.
+Pendulum-v1:
+  n_timesteps: 20_000
+  policy: MlpPolicy
+  gamma: 0.98
+  buffer_size: 200_000
+  learning_starts: 10_000
+  policy_kwargs: {net_arch: [400, 300]}
+
+# Carried over from the zoo's DDPG settings, with the class's own noise.
+MountainCarContinuous-v0:
+  n_timesteps: 300_000
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [400, 300]}
+
+# Carried over from the zoo's DDPG settings, with the class's own noise.
+LunarLanderContinuous-v3:
+  n_timesteps: 300_000
+  policy: MlpPolicy
+  gamma: 0.98
+  buffer_size: 200_000
+  learning_starts: 10_000
+  policy_kwargs: {net_arch: [400, 300]}
+
+# Carried over from the zoo's DDPG settings, with the class's own noise.
+BipedalWalker-v3:
+  n_timesteps: 1_000_000
+  policy: MlpPolicy
+  gamma: 0.98
+  buffer_size: 200_000
+  learning_starts: 10_000
+  policy_kwargs: {net_arch: [400, 300]}
+
+# Carried over from the zoo's DDPG settings, with the class's own noise.
+BipedalWalkerHardcore-v3:
+  n_timesteps: 10_000_000
+  policy: MlpPolicy
+  learning_rate: lin_7e-4
+  learning_starts: 10_000
+  policy_kwargs: {net_arch: [400, 300]}
+
+# Carried over from the zoo's DDPG settings for v4, with the class's own noise.
+HalfCheetah-v4: &mujoco
+  n_timesteps: 1_000_000
+  policy: MlpPolicy
+  learning_starts: 10_000
+  policy_kwargs: {net_arch: [400, 300]}
+
+# Carried over from the zoo's DDPG settings for v4, with the class's own noise.
+Ant-v4:
+  <<: *mujoco
+
+# Carried over from the zoo's DDPG settings for v4, with the class's own noise.
+Hopper-v4:
+  <<: *mujoco
+
+# Carried over from the zoo's DDPG settings for v4, with the class's own noise.
+Walker2d-v4:
+  <<: *mujoco
+
+# Carried over from the zoo's DDPG settings for v4, with the class's own noise.
+Humanoid-v4:
+  <<: *mujoco
+  n_timesteps: 2_000_000
+
+# Carried over from the zoo's DDPG settings for v4, with the class's own noise.
+Swimmer-v4:
+  <<: *mujoco
+  gamma: 0.9999
+
+# Carried over from the zoo's DDPG settings for v4, with the class's own noise.
+HalfCheetah-v5:
+  <<: *mujoco
+
+# Carried over from the zoo's DDPG settings for v4, with the class's own noise.
+Ant-v5:
+  <<: *mujoco
+
+# Carried over from the zoo's DDPG settings for v4, with the class's own noise.
+Hopper-v5:
+  <<: *mujoco
+
+# Carried over from the zoo's DDPG settings for v4, with the class's own noise.
+Walker2d-v5:
+  <<: *mujoco
+
+# Carried over from the zoo's DDPG settings for v4, with the class's own noise.
+Humanoid-v5:
+  <<: *mujoco
+  n_timesteps: 2_000_000
+
+# Carried over from the zoo's DDPG settings for v4, with the class's own noise.
+Swimmer-v5:
+  <<: *mujoco
+  gamma: 0.9999
