@@ -2,6 +2,7 @@
 
 from sb3_extras._common.checkpoint import ResumableCheckpoint
 from sb3_extras._common.env_state import Replayable
+from sb3_extras._export.onnx_file import export_onnx
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras.acoff import ACOff
 from sb3_extras.delayed_td3 import DelayedTD3
@@ -16,4 +17,5 @@ __all__ = [
     "PrioritizedReplayBuffer",
     "Replayable",
     "ResumableCheckpoint",
+    "export_onnx",
 ]

@@ -24,6 +24,7 @@ from sb3_extras._common.collector import Collector
 from sb3_extras._common.env_state import prepare_env
 from sb3_extras._common.exploration import CorrelatedNoise
 from sb3_extras._common.fused_update import FusedUpdate
+from sb3_extras._common.lean_vec_env import LeanVecEnv
 from sb3_extras._common.normalizer import normalizable_keys
 from sb3_extras._common.persistence import Persistence
 from sb3_extras._common.policy import ExtrasPolicy
@@ -82,6 +83,13 @@ class ExtrasAlgorithm(Persistence, OffPolicyAlgorithm):
         if set_up_now:
             self._setup_model()
             self.replay_buffer  # noqa: B018 - a buffer that cannot fit is reported now
+
+    @staticmethod
+    def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        wrapped = OffPolicyAlgorithm._wrap_env(env, verbose, monitor_wrapper)
+        if not isinstance(env, VecEnv):  # Then the DummyVecEnv is ours, and not the user's.
+            wrapped.unwrapped.__class__ = LeanVecEnv
+        return wrapped
 
     def _check_spaces(self, holder: Any) -> None:
         name = type(self).__name__
@@ -403,7 +411,9 @@ class ExtrasAlgorithm(Persistence, OffPolicyAlgorithm):
         discounts = getattr(samples, "discounts", None)
         actions, rewards = samples.actions, samples.rewards.float()
         if not self._actions.continuous:
-            actions = actions.long() - torch.as_tensor(self._actions.start, device=actions.device)
+            actions = actions.long()
+        if self._actions.has_start:
+            actions = actions - torch.as_tensor(self._actions.start, device=actions.device)
         return Batch(
             observations=samples.observations,
             actions=actions.float() if self._actions.continuous else actions,

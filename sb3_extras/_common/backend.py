@@ -39,7 +39,13 @@ class Backend:
     def _look(self) -> tuple[object, ...]:
         model = self._model
         buffer = vars(model).get("replay_buffer")
-        return (model.backend, model.policy, buffer, *model._optimizers().values())
+        return (
+            model.backend,
+            model.policy,
+            buffer,
+            model._generator,
+            *model._optimizers().values(),
+        )
 
     def fuses(self) -> bool:
         model, now = self._model, self._look()

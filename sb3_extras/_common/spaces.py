@@ -63,13 +63,13 @@ class ActionFormat:
             counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
             self.choices = np.ravel(counts).astype(np.int64)
             self.start += np.ravel(space.start)
-        self.n_choices = int(self.choices.sum())
+        self.n_choices, self.has_start = int(self.choices.sum()), bool(self.start.any())
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         if self.continuous:
             # Rounding can step just outside the bounds.
             actions = np.minimum(self._low + 0.5 * (actions + 1.0) * self._width, self._high)
-        else:
+        elif self.has_start:
             actions = actions + self.start
         return actions.astype(self.dtype, copy=False).reshape(-1, *self.shape)
 

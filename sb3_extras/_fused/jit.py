@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import inspect
 import logging
 import os
 import pickle
@@ -18,6 +19,7 @@ from numba.core.serialize import dumps
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_NUMBER_TYPES = {int: numba.int64, float: numba.float64, bool: numba.boolean}
 _OPTIONS = {
     # Sums may be reordered, so that they vectorise, but NaN and infinity keep their meaning.
     "fastmath": {"contract", "reassoc", "nsz"},
@@ -99,6 +101,17 @@ def kernel(function: Function) -> Function:
 def kernel_part(function: Function) -> Function:
     """Compile a function that only other kernels call, which is quicker to build."""
     return _compile(function, no_cpython_wrapper=True)
+
+
+def bind(function: Callable[..., Any], *leading: Any) -> Callable[..., Any]:
+    """A kernel with its first arguments given, whose others are numbers of the annotated types.
+
+    It skips Numba's look-up by type, which costs more than a small kernel does.
+    """
+    dispatcher: Any = function
+    rest = [*inspect.signature(dispatcher.py_func).parameters.values()][len(leading) :]
+    kinds = (*map(numba.typeof, leading), *(_NUMBER_TYPES[each.annotation] for each in rest))
+    return functools.partial(dispatcher.compile(kinds), *leading)
 
 
 @functools.cache

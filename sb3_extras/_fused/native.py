@@ -1,4 +1,4 @@
-"""Calls from kernels into native code that is already loaded: BLAS and torch's thread pool."""
+"""Calls from kernels into native code that is already loaded: NumPy, BLAS and OpenMP."""
 
 import contextlib
 import ctypes
@@ -6,27 +6,49 @@ import functools
 from typing import Any
 
 import llvmlite.binding
+import numpy as np
 import torch
 from llvmlite import ir
 from numba import types
 from numba.extending import get_cython_function_address, intrinsic
 from threadpoolctl import ThreadpoolController
 
+from sb3_extras._fused.jit import kernel_part
 from sb3_extras._fused.struct import Struct
 
 
-@intrinsic
-def _call(typing_context: Any, address: Any, arguments: Any) -> Any:
+def _caller(result: Any) -> Any:
+    """Gives `call(address, (a, b))`, which passes integers or pointers to a C function."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        words = [builder.extract_value(values[1], i) for i in range(len(arguments))]
-        kind = ir.FunctionType(ir.IntType(32), [word.type for word in words])
+        words = [builder.extract_value(values[1], i) for i in range(len(signature.args[1]))]
+        kind = ir.FunctionType(context.get_value_type(result), [word.type for word in words])
         return builder.call(builder.inttoptr(values[0], kind.as_pointer()), words)
 
-    return types.int32(types.int64, arguments), generate
+    return intrinsic(lambda _, address, arguments: (result(types.int64, arguments), generate))
 
 
-# `call(address, (a, b))` calls the C function at `address` with integers or pointers.
-call: Any = _call
+call, _call_for_double = _caller(types.int32), _caller(types.float64)
+
+
+class Random(Struct):
+    """A NumPy generator's own stream, so that Python and kernels take turns on one state."""
+
+    next_double: int
+    state: int
+
+    @classmethod
+    def of(cls, generator: np.random.Generator) -> "Random":
+        interface = generator.bit_generator.ctypes
+        next_double = ctypes.cast(interface.next_double, ctypes.c_void_p).value
+        random = cls(next_double=next_double, state=interface.state_address)
+        vars(random)["generator"] = generator  # Keeps the state alive.
+        return random
+
+
+@kernel_part
+def uniform(random: Random) -> float:
+    return _call_for_double(random.next_double, (random.state,))
 
 
 def sparse_kernel_suits_cpu() -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import nn
 
-from sb3_extras._fused.jit import kernel, kernel_part
+from sb3_extras._fused.jit import kernel_part
 from sb3_extras._fused.lanes import WIDTH, padded
 from sb3_extras._fused.native import Machine
 from sb3_extras._fused.optimizer import Gradients, flat_view
@@ -143,7 +143,7 @@ def tanh(x: np.float32) -> np.float32:
     return _ONE if result > _ONE else -_ONE if result < -_ONE else result
 
 
-@kernel
+@kernel_part
 def forward(network: Network) -> None:
     for index in range(len(network.layers)):
         layer = network.layers[index]

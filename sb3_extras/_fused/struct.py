@@ -26,6 +26,8 @@ from numba.np.numpy_support import as_dtype
 Vector = Annotated[np.ndarray, types.float32[::1]]
 Matrix = Annotated[np.ndarray, types.float32[:, ::1]]
 StridedMatrix = Annotated[np.ndarray, types.float32[:, :]]
+DoubleMatrix = Annotated[np.ndarray, types.float64[:, ::1]]
+IntegerMatrix = Annotated[np.ndarray, types.int64[:, ::1]]
 Doubles = Annotated[np.ndarray, types.float64[::1]]
 Integers = Annotated[np.ndarray, types.int64[::1]]
 Flags = Annotated[np.ndarray, types.boolean[::1]]

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from itertools import chain
 from operator import attrgetter
+from typing import Any
 
 import torch
 from torch import nn
@@ -89,34 +89,35 @@ def check_policy(
 
 
 class Watch:
-    """Tells, in microseconds, whether anything that `check_policy` saw or a view needs has moved."""
+    """Tells in a few microseconds if something that was checked, or is viewed, has changed."""
 
     def __init__(self, policy: nn.Module, optimizers: list[torch.optim.Optimizer]) -> None:
         self._hooks = _hook_tables(policy, optimizers)
-        self._parameters = [*policy.parameters(), *policy.buffers()]
+        self._tensors = [*policy.parameters(), *policy.buffers()]
         self._groups = [group for each in optimizers for group in each.param_groups]
         self._trained = [parameter for group in self._groups for parameter in group["params"]]
-        tables = [
+        tables: list[Any] = [
             table
-            for m in policy.modules()
-            for table in (m._modules, m._parameters, m._buffers)
+            for module in policy.modules()
+            for table in (module._modules, module._parameters, module._buffers)
             if table
         ]
         for each in optimizers:
-            tables += [vars(each), each.state]
-        self._members = [table.values() for table in tables]
-        self._members += [each.param_groups for each in optimizers]  # type: ignore[misc]
-        self._kept_alive = list(chain(*self._members))  # So that no id is given out again.
+            tables += [vars(each), each.state, each.param_groups]
+        self._tables, self._copies = tables, [table.copy() for table in tables]
         self._seen = self._look()
 
     def _look(self) -> tuple[object, ...]:
         return (
             any(self._hooks),
             any(map(_changes_adam, self._groups)),
-            [*map(id, chain(*self._members))],
-            [*map(torch.Tensor.data_ptr, self._parameters)],
+            [*map(torch.Tensor.data_ptr, self._tensors)],
             [*map(_parameter_state, self._trained)],
         )
 
     def changed(self) -> bool:
-        return self._look() != self._seen
+        try:
+            # Containers compare their members by identity first, which makes this quick.
+            return self._tables != self._copies or self._look() != self._seen
+        except RuntimeError:  # A replaced tensor was compared by value.
+            return True

@@ -103,9 +103,7 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
         filled = self.size() * self.n_envs
         if indices.dtype.kind not in "iu" or indices.min() < 0 or indices.max() >= filled:
             raise ValueError(f"indices must be integers from 0 to {filled - 1}, as `sample` gives")
-        self._prioritize(indices.astype(np.int64), errors.astype(np.float32))
-
-    def _prioritize(self, indices: np.ndarray, errors: np.ndarray) -> None:
+        indices, errors = indices.astype(np.int64), errors.astype(np.float32)
         settings = float(self.alpha), float(self.eps), float(self.floor)
         if not prioritize(self.ring, indices, errors, *settings):
             raise ValueError("A TD error is NaN or infinite, so no priority was changed")

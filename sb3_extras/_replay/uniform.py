@@ -119,6 +119,7 @@ class UniformReplayBuffer(ReplayBuffer):
         self.illegal = np.zeros((*shape, 2, 0), bool)  # Inverted masks of both observations.
         flat = {name: getattr(self, name).reshape(-1) for name in self._ARRAYS[1:-1]}
         self.ring = Ring(n_envs=self.n_envs, **flat)
+        self._windows: Windows | None = None
 
     def add(  # type: ignore[override]
         self,
@@ -138,7 +139,7 @@ class UniformReplayBuffer(ReplayBuffer):
         self.actions[slot] = np.asarray(action).reshape(self.n_envs, self.action_dim)
         self.rewards[slot], self.dones[slot] = reward, done
         self.timeouts[slot] = self.cuts[slot] = self.unusable[slot] = False
-        if self.handle_timeout_termination and np.count_nonzero(done):
+        if self.handle_timeout_termination and any(self.dones[slot].tolist()):
             self.timeouts[slot] = [info.get("TimeLimit.truncated", False) for info in infos]
         if self.illegal.size:
             self.illegal[slot] = False
@@ -158,26 +159,16 @@ class UniformReplayBuffer(ReplayBuffer):
         if self.size():
             self.cuts[self.pos - 1] = True
 
-    def _draw(
-        self,
-        windows: Windows,
-        generator: Any,
-        env: VecNormalize | None = None,
-        reward_scale: float = 1.0,
-    ) -> None:
-        if not (self.full or self.pos):
+    def _sampling_arguments(self, env: VecNormalize | None, reward_scale: float) -> tuple[Any, ...]:
+        """Two for `draw`, and the rest for `measure`."""
+        if not (filled := self.size() * self.n_envs):
             raise ValueError("Cannot sample from an empty replay buffer")
-        if generator is None:
-            windows.draws[:] = np.random.random_sample(len(windows.draws))
-        else:
-            generator.random(out=windows.draws)
         clip = math.inf
         if env is not None and env.norm_reward:
             clip = reward_scale * env.clip_reward
             reward_scale /= math.sqrt(env.ret_rms.var + env.epsilon)
         gamma = 1.0 if self.gamma is None else float(self.gamma)
-        draw(self.ring, windows, self.size() * self.n_envs, float(self.beta))
-        measure(self.ring, windows, self.pos, self.n_steps, gamma, reward_scale, clip)
+        return filled, float(self.beta), self.pos, self.n_steps, gamma, reward_scale, clip
 
     def _observe(self, indices: np.ndarray, side: int, env: VecNormalize | None) -> Any:
         where = np.divmod(indices, self.n_envs)
@@ -192,11 +183,17 @@ class UniformReplayBuffer(ReplayBuffer):
         generator: np.random.Generator | None = None,
     ) -> Samples:
         """Draw with `generator`, or else with NumPy's global one. `discounts` needs `gamma`."""
-        windows = Windows.of_size(batch_size)
-        self._draw(windows, generator, env)
+        arguments = self._sampling_arguments(env, 1.0)
+        if self._windows is None or len(self._windows.draws) != batch_size:
+            self._windows = Windows.of_size(batch_size)
+        windows = self._windows
+        windows.draws[:] = (generator or np.random).random(batch_size)
+        draw(self.ring, windows, *arguments[:2])
+        measure(self.ring, windows, *arguments[2:])
 
         def tensor(array: np.ndarray) -> torch.Tensor:
-            return torch.from_numpy(array).to(self.device, copy=True)
+            # A copy is aligned alike in every run, and the last bit of a product can depend on that.
+            return torch.asarray(array, device=self.device, copy=True)
 
         def observe(indices: np.ndarray, side: int) -> PyTorchObs:
             values = by_key(self._observe(indices, side, env))
@@ -215,7 +212,7 @@ class UniformReplayBuffer(ReplayBuffer):
             rewards=tensor(windows.rewards[:, None]),
             discounts=None if self.gamma is None else tensor(windows.discounts[:, None]),
             weights=tensor(windows.weights[:, None]),
-            indices=windows.indices,
+            indices=windows.indices.copy(),
             action_masks=masks(windows.indices, 0),
             next_action_masks=masks(windows.last, 1),
         )
@@ -229,7 +226,14 @@ class UniformReplayBuffer(ReplayBuffer):
 
     def __getstate__(self) -> dict[str, Any]:
         """Views of the filled part only, which pickle writes without copying."""
-        derived = {*self._ARRAYS, "observations", "next_observations", "columns", "ring"}
+        derived = {
+            *self._ARRAYS,
+            "observations",
+            "next_observations",
+            "columns",
+            "ring",
+            "_windows",
+        }
         return {
             "format": BUFFER_FORMAT,
             "attributes": {name: v for name, v in vars(self).items() if name not in derived},

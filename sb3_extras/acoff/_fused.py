@@ -1,11 +1,13 @@
 """ACOff's update, compiled."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from sb3_extras._common.fused_update import Batch, FusedUpdate, fit_critics
-from sb3_extras._fused.jit import kernel, kernel_part
+from sb3_extras._common.fused_inputs import Batch, Copies, run_copies
+from sb3_extras._common.fused_update import FusedUpdate, fit_critics
+from sb3_extras._fused.jit import bind, kernel, kernel_part
 from sb3_extras._fused.lanes import padded
 from sb3_extras._fused.network import Network, backward, forward
 from sb3_extras._fused.optimizer import Adam, descend, flat_view, follow, plan_targets
@@ -191,6 +193,12 @@ def _update_ent_coef(update: Update, entropy: float, target: float, share_of_max
     update.log_ent_coef[0] = min(max(update.log_ent_coef[0], LOG_ENT_COEF_MIN), LOG_ENT_COEF_MAX)
 
 
+@kernel
+def _act(observations: Copies, draws: Draws) -> None:
+    run_copies(observations)
+    draw_actions(draws)
+
+
 class FusedACOff(FusedUpdate):
     figures = tuple(f"train/{name}" for name in _FIGURES)
     module_types = (Actor, Critic, Baseline)
@@ -237,6 +245,12 @@ class FusedACOff(FusedUpdate):
         self._targets = plan_targets([(critic, policy.critic_target)])
         illegal = np.zeros((model.n_envs, model._actions.n_choices), np.float32)
         self._acting = self._draws(self.acting_inputs, illegal, 1)
+        self._act = bind(_act, self.observations.copies, self._acting)
+        self._update_critics, self._judge_actions, self._update_baseline = (
+            bind(step, self._update) for step in (_update_critics, _judge_actions, _update_baseline)
+        )
+        self._update_actor = bind(_update_actor, self._update)
+        self._update_ent_coef = bind(_update_ent_coef, self._update)
 
     def _draws(
         self, inputs: np.ndarray, illegal: np.ndarray, per_state: int | None, trained: bool = False
@@ -265,31 +279,31 @@ class FusedACOff(FusedUpdate):
 
     def act(self, observations: Any, noise: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         draws = self._acting
-        self.observe(observations)
+        self.observations.put(observations)
         draws.noise[:] = noise
         if len(draws.choices):
             draws.illegal[:] = False if masks is None else ~masks
-        draw_actions(draws)
+        self._act()
         return draws.actions.astype(np.int64 if len(draws.choices) else np.float32)
 
     def update(self) -> float:
         model, update = self.model, self._update
         if not update.next_draws.enumerates:
             model._fill_noise(update.next_draws.noise, 1)
-        loss = _update_critics(update, model.prioritized_replay == "lap")
-        if not np.isfinite(loss):
+        loss = self._update_critics(model.prioritized_replay == "lap")
+        if not math.isfinite(loss):
             return loss
         if not update.draws.enumerates:
             model._fill_noise(update.draws.noise, update.draws.per_state)
-        _judge_actions(update)
+        self._judge_actions()
         if model.baseline == "value":
-            _update_baseline(update)
+            self._update_baseline()
         tuned = isinstance(model.ent_coef, str)
-        ent_coef = np.exp(update.log_ent_coef.item()) if tuned else float(model.ent_coef)
+        ent_coef = math.exp(update.log_ent_coef.item()) if tuned else float(model.ent_coef)
         baseline = _BASELINES.index(model.baseline)
-        entropy = _update_actor(update, baseline, bool(model.normalize_advantage), ent_coef)
+        entropy = self._update_actor(baseline, model.normalize_advantage, ent_coef)
         if tuned:
-            _update_ent_coef(update, entropy, *model._entropy_target())
+            self._update_ent_coef(entropy, *model._entropy_target())
         if model._n_updates % model.target_update_interval == 0:
             follow(self._targets, float(model.tau))
         return loss

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sb3_extras._fused.jit import kernel, kernel_part
+from sb3_extras._fused.jit import kernel_part
 from sb3_extras._fused.network import Network, forward, tanh
 from sb3_extras._fused.struct import Integers, Matrix, Struct, Vector
 from sb3_extras.acoff._distributions import HALF_LOG_TAU, LOG_STD_MAX, LOG_STD_MIN
@@ -30,7 +30,7 @@ class Draws(Struct):
     log_probabilities: Matrix
 
 
-@kernel
+@kernel_part
 def draw_actions(draws: Draws) -> None:
     forward(draws.actor)
     if len(draws.choices):

@@ -1,13 +1,15 @@
 """The update of DelayedTD3 and OUDDPG, compiled."""
 
+import math
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.policies import ContinuousCritic
 from stable_baselines3.td3.policies import Actor
 
-from sb3_extras._common.fused_update import Batch, FusedUpdate, fit_critics
-from sb3_extras._fused.jit import kernel
+from sb3_extras._common.fused_inputs import Batch, Copies, run_copies
+from sb3_extras._common.fused_update import FusedUpdate, fit_critics
+from sb3_extras._fused.jit import bind, kernel
 from sb3_extras._fused.network import Network, backward, backward_to_inputs, connect, forward
 from sb3_extras._fused.optimizer import Adam, Targets, descend, follow, plan_targets
 from sb3_extras._fused.struct import Matrix, Struct
@@ -65,6 +67,12 @@ def _update_actor_and_targets(update: Update, tau: float) -> None:
     follow(update.targets, tau)
 
 
+@kernel
+def _act(observations: Copies, actor: Network) -> None:
+    run_copies(observations)
+    forward(actor)
+
+
 class FusedTD3(FusedUpdate):
     figures = ("train/critic_loss", "train/actor_loss")
     module_types = (Actor, ContinuousCritic)
@@ -88,21 +96,24 @@ class FusedTD3(FusedUpdate):
             ),
         )
         connect(self.machine, critics[0], update.critics[0], update.actor)
-        self._acting = self.network(policy.actor.mu, self.acting_inputs)
-        self._acting_outputs = self._acting.outputs[:, : model._actions.size]
+        acting = self.network(policy.actor.mu, self.acting_inputs)
+        self._acting_outputs = acting.outputs[:, : model._actions.size]
+        self._act = bind(_act, self.observations.copies, acting)
+        self._update_critics = bind(_update_critics, update)
+        self._update_actor_and_targets = bind(_update_actor_and_targets, update)
 
     def act(self, observations: Any) -> np.ndarray:
-        self.observe(observations)
-        forward(self._acting)
+        self.observations.put(observations)
+        self._act()
         return self._acting_outputs.copy()
 
     def update(self) -> float:
         model, update = self.model, self._update
         model._target_noise(update.noise)
-        smoothing = float(model.target_policy_noise), float(model.target_noise_clip)
-        loss = _update_critics(update, *smoothing, model.prioritized_replay == "lap")
-        if np.isfinite(loss) and model._n_updates % model.policy_delay == 0:
-            _update_actor_and_targets(update, float(model.tau))
+        smoothing = model.target_policy_noise, model.target_noise_clip
+        loss = self._update_critics(*smoothing, model.prioritized_replay == "lap")
+        if math.isfinite(loss) and model._n_updates % model.policy_delay == 0:
+            self._update_actor_and_targets(model.tau)
         return loss
 
     def means(self, gradient_steps: int) -> dict[str, float]:

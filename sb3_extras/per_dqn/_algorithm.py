@@ -17,7 +17,8 @@ from sb3_extras._common.arguments import Clip, Rate, check_choice, check_number,
 from sb3_extras._common.losses import huber, weighted_mean
 from sb3_extras._common.policy import ExtrasPolicy
 from sb3_extras._common.torch_update import Batch, follow
-from sb3_extras.per_dqn._fused import FusedDQN
+from sb3_extras._fused.native import Random
+from sb3_extras.per_dqn._fused import FusedDQN, epsilon_greedy
 from sb3_extras.per_dqn._losses import best_legal, categorical_target, double_q_target
 from sb3_extras.per_dqn._networks import NoisyLinear, with_noise
 from sb3_extras.per_dqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
@@ -118,7 +119,7 @@ class PERDQN(ExtrasAlgorithm):
         start, end = self.exploration_initial_eps, self.exploration_final_eps
         fraction = self.exploration_fraction
         self.exploration_schedule = LinearSchedule(start if fraction else end, end, fraction or 1)
-        if self._actions.start.any() and not isinstance(self.policy, ExtrasPolicy):
+        if self._actions.has_start and not isinstance(self.policy, ExtrasPolicy):
             raise ValueError("Actions that do not start at 0 need one of sb3_extras' policies")
 
     def _overrides(self, method: str) -> bool:
@@ -138,10 +139,10 @@ class PERDQN(ExtrasAlgorithm):
     def _act(self, masks: np.ndarray | None) -> np.ndarray:
         fused: Any = self._backend.update
         if fused:
-            values = fused.q_values(self._last_obs)
-        else:
-            with torch.no_grad(), self._noise(self.q_net, self.n_envs):
-                values = self.q_net(self._last_obs_tensor()).cpu().numpy()
+            chosen, self._exploring = fused.act(self._last_obs, masks)
+            return chosen
+        with torch.no_grad(), self._noise(self.q_net, self.n_envs):
+            values = self.q_net(self._last_obs_tensor()).cpu().numpy()
         chosen = np.asarray(self.explore(values, masks)).reshape(self.n_envs, 1)
         if masks is not None and not self._actions.allows(masks, chosen).all():
             raise ValueError("`explore` chose an action that the mask forbids")
@@ -152,19 +153,12 @@ class PERDQN(ExtrasAlgorithm):
 
         Both arguments have shape (envs, actions). The default is epsilon-greedy in each env.
         """
-        chosen, self._exploring = self._epsilon_greedy(
-            q_values if action_masks is None else np.where(action_masks, q_values, -np.inf),
-            action_masks,
-        )
-        return chosen
-
-    def _epsilon_greedy(self, values: np.ndarray, masks: Any) -> tuple[np.ndarray, np.ndarray]:
-        chosen = values.argmax(axis=1)
-        exploring = self._generator.random(len(chosen)) < self.exploration_rate
-        if np.count_nonzero(exploring):
-            at_random = self._actions.uniform(self._generator, len(chosen), masks)
-            chosen = np.where(exploring, at_random[:, 0], chosen)
-        return chosen, exploring
+        values = np.ascontiguousarray(q_values, np.float32)
+        illegal = np.zeros_like(values) if action_masks is None else (~action_masks).astype("f")
+        chosen, self._exploring = np.zeros((len(values), 1), np.int64), np.zeros(len(values), bool)
+        random, epsilon = Random.of(self._generator), float(self.exploration_rate)
+        epsilon_greedy(random, values, illegal, epsilon, chosen, self._exploring)
+        return chosen[:, 0]
 
     def _hold_durations(self, at_random: bool) -> np.ndarray | int | None:
         if not self.ez_greedy:

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from sb3_extras._common.fused_update import Batch, FusedUpdate, regress
-from sb3_extras._fused.jit import kernel, kernel_part
+from sb3_extras._common.fused_inputs import Batch, Copies, run_copies
+from sb3_extras._common.fused_update import FusedUpdate, regress
+from sb3_extras._fused.jit import bind, kernel, kernel_part
+from sb3_extras._fused.native import Random, uniform
 from sb3_extras._fused.network import Network, backward, forward
 from sb3_extras._fused.optimizer import Adam, descend, follow, plan_targets
-from sb3_extras._fused.struct import Struct
+from sb3_extras._fused.struct import Flags, IntegerMatrix, Matrix, Struct
 from sb3_extras._fused.support import Unsupported
 from sb3_extras.per_dqn._networks import RainbowQNetwork
 
@@ -28,7 +30,16 @@ class Update(Struct):
     adam: Adam
 
 
-@kernel
+class Acting(Struct):
+    random: Random
+    observations: Copies
+    q: QPass
+    illegal: Matrix
+    chosen: IntegerMatrix
+    exploring: Flags
+
+
+@kernel_part
 def q_values(q: QPass) -> None:
     forward(q.actions)
     if q.dueling:
@@ -81,6 +92,34 @@ def _update(update: Update, double_q: bool) -> float:
     return loss
 
 
+@kernel
+def epsilon_greedy(
+    random: Random,
+    values: np.ndarray,
+    illegal: np.ndarray,
+    epsilon: float,
+    chosen: np.ndarray,
+    exploring: np.ndarray,
+) -> None:
+    """Each env has its own coin. Both backends use this, so that they explore alike."""
+    for env in range(len(illegal)):
+        exploring[env] = uniform(random) < epsilon
+        best, best_score = -1, 0.0
+        for action in range(illegal.shape[1]):
+            score = uniform(random) if exploring[env] else values[env, action]
+            if not illegal[env, action] and (best < 0 or score > best_score):
+                best, best_score = action, score
+        chosen[env, 0] = best
+
+
+@kernel
+def _act(acting: Acting, epsilon: float) -> None:
+    run_copies(acting.observations)
+    q_values(acting.q)
+    values = acting.q.actions.outputs
+    epsilon_greedy(acting.random, values, acting.illegal, epsilon, acting.chosen, acting.exploring)
+
+
 class FusedDQN(FusedUpdate):
     figures = ("train/loss",)
     module_types = (RainbowQNetwork,)
@@ -97,7 +136,7 @@ class FusedDQN(FusedUpdate):
     def __init__(self, model: Any, batch_size: int) -> None:
         super().__init__(model, batch_size)
         online, target, batch = model.policy.q_net, model.policy.q_net_target, self.batch
-        self._update = Update(
+        update = Update(
             batch=batch,
             online=self._q_pass(online, batch.inputs, trained=True),
             next_online=self._q_pass(online, batch.next_inputs),
@@ -105,8 +144,16 @@ class FusedDQN(FusedUpdate):
             adam=self.optimizers["q_net"].struct,
         )
         self._targets = plan_targets([(online, target)])
-        self._acting = self._q_pass(online, self.acting_inputs)
-        self._acting_values = self._acting.actions.outputs[:, : self._acting.n_actions]
+        self._acting = Acting(
+            random=self.random,
+            observations=self.observations.copies,
+            q=self._q_pass(online, self.acting_inputs),
+            illegal=np.zeros((model.n_envs, model._actions.n_choices), np.float32),
+            chosen=np.zeros((model.n_envs, 1), np.int64),
+            exploring=np.zeros(model.n_envs, bool),
+        )
+        self._act, self._update = bind(_act, self._acting), bind(_update, update)
+        self._masked = False
 
     def _q_pass(self, q_net: RainbowQNetwork, inputs: np.ndarray, trained: bool = False) -> QPass:
         q = QPass(dueling=q_net.dueling, n_actions=int(q_net.action_space.n))
@@ -115,13 +162,17 @@ class FusedDQN(FusedUpdate):
             q.value = self.network(q_net.value_net, inputs, trained)
         return q
 
-    def q_values(self, observations: Any) -> np.ndarray:
-        self.observe(observations)
-        q_values(self._acting)
-        return self._acting_values
+    def act(self, observations: Any, masks: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """The actions, and which of them are exploratory."""
+        self.observations.put(observations)
+        if masks is not None or self._masked:
+            self._acting.illegal[:] = False if masks is None else ~masks
+            self._masked = masks is not None
+        self._act(self.model.exploration_rate)
+        return self._acting.chosen.copy(), self._acting.exploring
 
     def update(self) -> float:
-        return _update(self._update, bool(self.model.double_q))
+        return self._update(self.model.double_q)
 
     def update_target(self, tau: float) -> None:
         follow(self._targets, float(tau))

@@ -1,0 +1,30 @@
+"""The vectorised wrapper for a single env that a model was given unwrapped."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+_IMMUTABLE = frozenset((bool, int, float, str, np.bool_, np.int64, np.float32, np.float64))
+
+
+class LeanVecEnv(DummyVecEnv):
+    """Gives what `DummyVecEnv` gives, whose deep copies cost as much as a small update."""
+
+    def step_wait(self) -> Any:
+        (env,) = self.envs
+        obs, self.buf_rews[0], terminated, truncated, info = env.step(self.actions[0])
+        self.buf_dones[0], self.buf_infos[0] = terminated or truncated, info
+        info["TimeLimit.truncated"] = truncated and not terminated
+        if terminated or truncated:
+            # Copied now, since an env may reuse the array when it is reset.
+            info["terminal_observation"] = copy.deepcopy(obs)
+            obs, self.reset_infos[0] = env.reset()
+        self._save_obs(0, obs)
+        plain = _IMMUTABLE.issuperset(map(type, info.values()))
+        infos = [info.copy() if plain else copy.deepcopy(info)]
+        return self._obs_from_buf(), self.buf_rews.copy(), self.buf_dones.copy(), infos
+
+    def _obs_from_buf(self) -> Any:
+        return self.buf_obs[None].copy() if None in self.buf_obs else super()._obs_from_buf()
