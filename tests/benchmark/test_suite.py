@@ -1,11 +1,13 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from stable_baselines3 import DQN
 
 from sb3_extras._benchmark import settings
 from sb3_extras._benchmark.errors import InputError
+from sb3_extras._benchmark.suite import load_suite
 
 CLEAN = """\
 seeds: [0, 1]
@@ -145,3 +147,16 @@ def test_the_zoos_settings_are_read_without_importing_it():
         "assert 'rl_zoo3' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(("suite", "count"), [("quick", 10), ("standard", 140), ("full", 250)])
+def test_built_in_suites_load_with_our_zoo_entries(suite, count):
+    assert len({run.file for run in load_suite(suite)}) == count
+
+
+def test_the_example_in_the_docs(load):
+    page = (Path(__file__).parents[2] / "docs" / "benchmark.md").read_text(encoding="utf-8")
+    runs = {run.name: run for run in load(page.split("```yaml")[1].split("```")[0])}
+    assert runs["uniform"].settings == {**runs["per_dqn"].settings, "prioritized_replay": False}
+    assert runs["dqn"].settings["policy_kwargs"] == {"net_arch": [64, 64]}
+    assert runs["dqn_defaults"].settings == {"policy": "MlpPolicy"}
