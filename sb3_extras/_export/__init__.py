@@ -1,0 +1,1 @@
+"""Export to ONNX. Nothing here imports an ONNX package before it is called."""

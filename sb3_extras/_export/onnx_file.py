@@ -1,0 +1,140 @@
+"""Writes a model's policy as an ONNX file."""
+
+import importlib
+import os
+import pickle
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_extras._common import model_file
+from sb3_extras._common.algorithm import ExtrasAlgorithm
+from sb3_extras._common.files import Target, reading, replacing
+from sb3_extras._export.graph import DeployedPolicy
+from sb3_extras._replay.uniform import by_key
+from sb3_extras.acoff import ACOff
+from sb3_extras.delayed_td3 import DelayedTD3
+from sb3_extras.ou_ddpg import OUDDPG
+from sb3_extras.per_dqn import PERDQN
+
+_OPSET = 18
+_LOADERS: dict[str, type[ExtrasAlgorithm]] = {
+    **{cls.__name__: cls for cls in (ACOff, PERDQN, DelayedTD3, OUDDPG)},
+    "DQN": PERDQN,
+    "TD3": DelayedTD3,
+    "DDPG": OUDDPG,
+}
+
+
+def export_onnx(
+    model: ExtrasAlgorithm | str | os.PathLike[str],
+    path: Target,
+    *,
+    vec_normalize: VecNormalize | str | os.PathLike[str] | None = None,
+    channels_last: bool = False,
+    action_masks: bool = False,
+) -> None:
+    """Write `predict(deterministic=True)` as an ONNX graph for batches of any size.
+
+    Its input is "observation", or one input per key of a Dict, and its output is "action". The
+    model's normaliser and the rescaling of actions are inside the graph.
+
+    :param model: one of our models, its file, or the file of a stock DQN, TD3 or DDPG.
+    :param vec_normalize: a `VecNormalize` or its file, to go in front of the policy.
+    :param channels_last: take images as (batch, height, width, channels), as most envs give them.
+    :param action_masks: add a boolean input "action_masks", as `predict` has.
+    """
+    _require_onnx()
+    if isinstance(model, str | os.PathLike):
+        model = _load_model(model)
+    if not isinstance(model, ExtrasAlgorithm):
+        raise TypeError(
+            f"export_onnx takes a model of sb3_extras or its file, not a {type(model).__name__}. "
+            "For a stock DQN, TD3 or DDPG, pass the file."
+        )
+    if vec_normalize is not None and not isinstance(vec_normalize, VecNormalize):
+        vec_normalize = _load_vec_normalize(vec_normalize)
+    if vec_normalize is None and _had_vec_normalize(model):
+        warnings.warn(
+            "The model was trained under a VecNormalize, which is not in the graph. For a graph "
+            "that takes raw observations, pass it as vec_normalize (--vec-normalize).",
+            stacklevel=2,
+        )
+    graph = _trace(DeployedPolicy(model.policy, vec_normalize, channels_last, action_masks))
+    with replacing(path, "onnx") as file:
+        file.write(graph.SerializeToString())
+
+
+def _require_onnx() -> None:
+    try:
+        for module in ("onnx", "onnx_ir", "onnxscript"):
+            importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f'{error}. For ONNX export, run in a clone of sb3-extras: pip install ".[export]"',
+            name=error.name,
+        ) from error
+
+
+def _load_model(path: str | os.PathLike[str]) -> ExtrasAlgorithm:
+    with reading(path, "zip") as file:
+        saved_by = model_file.algorithm_of(model_file.read_header(file, path))
+    if saved_by not in _LOADERS:
+        raise ValueError(f"{path} was saved by {saved_by}, not by one of {', '.join(_LOADERS)}")
+    # The buffer plays no part, and HER's could not be built without an env.
+    no_buffer = {"replay_buffer_class": None, "replay_buffer_kwargs": {}}
+    return _LOADERS[saved_by].load(path, device="cpu", custom_objects=no_buffer)
+
+
+def _load_vec_normalize(path: str | os.PathLike[str]) -> VecNormalize:
+    with open(path, "rb") as file:
+        try:
+            wrapper = pickle.load(file)
+        except (pickle.UnpicklingError, EOFError) as error:
+            raise ValueError(f"{path} is truncated, or is not a saved VecNormalize") from error
+    if not isinstance(wrapper, VecNormalize):
+        raise ValueError(f"{path} holds a {type(wrapper).__name__}, not a VecNormalize")
+    return wrapper
+
+
+def _had_vec_normalize(model: ExtrasAlgorithm) -> bool:
+    if (wrapper := model.get_vec_normalize_env()) is not None:
+        return wrapper.norm_obs
+    # Our own files hold the last observation both raw and as the networks saw it.
+    raw, seen = model._last_original_obs, model._last_obs
+    if raw is None or seen is None or not hasattr(model, "_saved_by"):
+        return False
+    return not all(map(np.array_equal, by_key(raw).values(), by_key(seen).values()))
+
+
+def _trace(policy: DeployedPolicy) -> Any:
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass, NameFixPass
+
+    batch = torch.export.Dim("batch")
+    shapes = ([{0: batch} for _ in policy.examples],)
+    try:  # Left to trace by itself, `torch.onnx` would quietly settle for a fixed batch size.
+        with torch.no_grad():
+            traced = torch.export.export(policy, (policy.examples,), dynamic_shapes=shapes)
+    except RuntimeError as error:
+        raise ValueError(
+            "The policy cannot be traced for every batch size. A network of your own must not "
+            f"branch on its inputs, and must use x.shape[0] for len(x). Torch says: {error}"
+        ) from error
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "# The axis name")  # All inputs share that axis.
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # Within torch itself.
+        program: Any = torch.onnx.export(
+            traced,
+            input_names=policy.names,
+            output_names=[policy.unused_name("action")],
+            dynamic_shapes=shapes,
+            opset_version=_OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    NameFixPass()(program.model)  # A Dict's key, say "linear", can be an inner value's name too.
+    ClearMetadataAndDocStringPass()(program.model)  # Stack traces, with the user's paths.
+    return program.model_proto

@@ -1,0 +1,196 @@
+import io
+import re
+import sys
+
+import gymnasium as gym
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from gymnasium import spaces
+from stable_baselines3 import DQN, PPO, HerReplayBuffer
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import BitFlippingEnv
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3, export_onnx
+from sb3_extras.__main__ import main
+
+SMALL = {"buffer_size": 100, "learning_starts": 30, "batch_size": 8, "backend": "torch", "seed": 0}
+# Far from standard, so that a graph without the normaliser differs. The last entry is constant.
+VECTOR = spaces.Box(np.float32([90, -1e-4, 0]), np.float32([110, 1e-4, 0]))
+IMAGE = spaces.Box(0, 255, (36, 40, 3), np.uint8)
+LOPSIDED = spaces.Box(np.float32([[-1, 0], [2, 5]]), np.float32([[3, 0.5], [4, 5]]))
+RAINBOW = {"dueling": True, "noisy": True, "n_atoms": 5}
+MIXED = spaces.Dict(
+    action=spaces.Box(3, 9, (2, 2), np.float64),
+    cat=spaces.Discrete(3),
+    linear=spaces.MultiDiscrete([2, 3]),
+    bits=spaces.MultiBinary(2),
+    image=IMAGE,
+)
+
+
+class RandomEnv(gym.Env):
+    def __init__(self, observation_space, action_space):
+        self.observation_space, self.action_space = observation_space, action_space
+        observation_space.seed(0)
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 1.0, False, False, {}
+
+
+def trained(cls, observations, actions, policy_kwargs=None, **options):
+    policy = {id(IMAGE): "CnnPolicy", id(MIXED): "MultiInputPolicy"}.get(id(observations))
+    env = RandomEnv(observations, actions)
+    model = cls(policy or "MlpPolicy", env, policy_kwargs=policy_kwargs, **SMALL, **options)
+    return excited(model.learn(34))
+
+
+def excited(model):
+    """A barely trained network gives much the same action for every observation."""
+    with torch.no_grad():
+        for layer in model.policy.modules():
+            if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d):
+                torch.nn.init.kaiming_normal_(layer.weight)
+                layer.weight -= layer.weight.mean(dim=1, keepdim=True)
+    return model
+
+
+def batch_of(space, size):
+    if isinstance(space, spaces.Dict):
+        return {key: batch_of(part, size) for key, part in space.items()}
+    return np.stack([space.sample() for _ in range(size)])
+
+
+def session_of(model, **options):
+    file = io.BytesIO()
+    export_onnx(model, file, **options)
+    return onnxruntime.InferenceSession(file.getvalue())
+
+
+def assert_agrees(session, space, predict):
+    space.seed(1)
+    for size in (1, 7, 100):
+        batch = batch_of(space, size)
+        (found,) = session.run(None, batch if isinstance(batch, dict) else {"observation": batch})
+        wanted = predict(batch, deterministic=True)[0]
+        np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-5, strict=True)
+    assert len(np.unique(wanted, axis=0)) > 1
+
+
+@pytest.mark.parametrize(
+    ("cls", "observations", "actions", "policy_kwargs"),
+    [
+        (ACOff, VECTOR, LOPSIDED, None),
+        (ACOff, MIXED, spaces.MultiDiscrete([3, 5], start=[-1, 2]), None),
+        (ACOff, spaces.Discrete(9), spaces.MultiBinary([2, 2]), None),
+        (PERDQN, VECTOR, spaces.Discrete(5, start=-1), RAINBOW),
+        (DelayedTD3, IMAGE, spaces.Box(-2, 7, (2,), np.float64), None),
+        (OUDDPG, VECTOR, LOPSIDED, None),
+    ],
+    ids=["box", "dict", "binary", "rainbow", "image", "ddpg"],
+)
+def test_the_graph_equals_predict(cls, observations, actions, policy_kwargs):
+    normalize = observations in (VECTOR, MIXED)
+    model = trained(cls, observations, actions, policy_kwargs, normalize_observations=normalize)
+    as_the_env_gives = observations is IMAGE
+    session = session_of(model, channels_last=as_the_env_gives)
+    assert_agrees(session, IMAGE if as_the_env_gives else model.observation_space, model.predict)
+
+
+@pytest.mark.parametrize("cls", [PERDQN, ACOff])
+def test_action_masks_are_an_input(cls):
+    model = trained(cls, VECTOR, spaces.Discrete(4), normalize_observations=True)
+    observations, masks = batch_of(VECTOR, 50), np.random.default_rng(0).random((50, 4)) < 0.4
+    masks[:, 3] |= ~masks.any(axis=1)
+    session = session_of(model, action_masks=True)
+    (found,) = session.run(["action"], {"observation": observations, "action_masks": masks})
+    wanted, _ = model.predict(observations, deterministic=True, action_masks=masks)
+    assert found.tolist() == wanted.tolist()
+    assert masks[np.arange(50), found].all()
+
+
+def test_the_command_puts_a_vec_normalize_in_the_graph_or_warns(tmp_path):
+    env = VecNormalize(make_vec_env("Pendulum-v1"), clip_obs=2)
+    model = excited(DelayedTD3("MlpPolicy", env, **SMALL).learn(100))
+    model.save(tmp_path / "model.v1.zip")
+    env.save(tmp_path / "statistics.pkl")
+    command = ["export", str(tmp_path / "model.v1.zip")]
+    with pytest.warns(UserWarning, match="--vec-normalize"):
+        main(command)
+    assert main([*command, "--vec-normalize", str(tmp_path / "statistics.pkl")]) == 0
+    graph = (tmp_path / "model.v1.onnx").read_bytes()
+    assert_agrees(
+        onnxruntime.InferenceSession(graph),
+        env.observation_space,
+        lambda raw, **options: model.predict(env.normalize_obs(raw), **options),
+    )
+    assert sys.prefix.encode() not in graph
+
+
+@pytest.mark.filterwarnings("error:.*VecNormalize")
+def test_a_stock_file_with_her_needs_no_env(tmp_path):
+    env = BitFlippingEnv(4)
+    stock = DQN(
+        "MultiInputPolicy", env, replay_buffer_class=HerReplayBuffer, buffer_size=50, seed=0
+    )
+    excited(stock.learn(8)).save(tmp_path / "stock")
+    assert_agrees(session_of(tmp_path / "stock.zip"), env.observation_space, stock.predict)
+
+
+def test_a_network_that_fixes_the_batch_size_is_refused():
+    class Counting(FlattenExtractor):
+        def forward(self, observations):
+            return observations.reshape(len(observations), -1)
+
+    model = trained(PERDQN, VECTOR, spaces.Discrete(2), {"features_extractor_class": Counting})
+    with pytest.raises(ValueError, match="every batch size"):
+        session_of(model)
+
+
+def test_options_that_do_not_apply_are_refused():
+    model = OUDDPG("MlpPolicy", "Pendulum-v1", **SMALL)
+    other = VecNormalize(make_vec_env("CartPole-v1"))
+    for options, reason in [
+        ({"channels_last": True}, "no image"),
+        ({"action_masks": True}, "discrete actions"),
+        ({"vec_normalize": other}, "not what the model takes"),
+    ]:
+        with pytest.raises(ValueError, match=reason):
+            session_of(model, **options)
+    with pytest.raises(TypeError, match="pass the file"):
+        session_of(DQN("MlpPolicy", "CartPole-v1", buffer_size=10))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ("absent.zip", "No such file"),
+        ("ppo.zip", "another algorithm"),
+        ("notes.txt", "not an SB3 model"),
+        ("ours.zip -o ours.zip", "must end in .onnx"),
+        ("ours.zip --vec-normalize ours.zip", "not a saved VecNormalize"),
+    ],
+)
+def test_the_command_names_bad_input(arguments, reason, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    PPO("MlpPolicy", "CartPole-v1").save("ppo")
+    PERDQN("MlpPolicy", "CartPole-v1", **SMALL).save("ours")
+    (tmp_path / "notes.txt").write_text("no model")
+    with pytest.raises(SystemExit, match="2"):
+        main(["export", *arguments.split()])
+    assert reason in capsys.readouterr().err
+    assert not list(tmp_path.glob("*.onnx"))
+
+
+def test_a_missing_extra_gives_the_install_command(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    with pytest.raises(ModuleNotFoundError, match=re.escape('pip install ".[export]"')):
+        export_onnx("model.zip", "model.onnx")
+    assert main(["export", "model.zip"]) == 2
+    assert 'pip install ".[export]"' in capsys.readouterr().err
