@@ -14,6 +14,12 @@ class _Command(NamedTuple):
 
 
 _COMMANDS = {
+    "train": _Command("sb3_extras.zoo._train:main", "zoo", "train or tune with the RL Zoo"),
+    "enjoy": _Command("sb3_extras.zoo._playback:enjoy", "zoo", "watch a model of a zoo run"),
+    "record-video": _Command(
+        "sb3_extras.zoo._playback:record_video", "zoo", "film a model of a zoo run"
+    ),
+    "export": _Command("sb3_extras._export.command:main", "export", "write a model as ONNX"),
     "benchmark": _Command(
         "sb3_extras._benchmark.command:main", "benchmark", "train a suite of algorithms and envs"
     ),

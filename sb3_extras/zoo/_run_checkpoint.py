@@ -1,0 +1,99 @@
+"""What a zoo run adds to a checkpoint: its arguments, its evaluations and how far its logs go."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
+
+from sb3_extras._common import env_state, model_file
+from sb3_extras._common.checkpoint import FILE_NAME, ResumableCheckpoint
+
+_RECORD = "_zoo_run"
+_EVALUATION_STATE = (
+    "evaluations_timesteps",
+    "evaluations_results",
+    "evaluations_length",
+    "evaluations_successes",
+    "best_mean_reward",
+    "last_mean_reward",
+)
+
+
+class RunCheckpoint(ResumableCheckpoint):
+    """The record is a model attribute while it is saved, so one atomic write covers both."""
+
+    def __init__(
+        self, folder: Path, frequency: int, arguments: list[str], others: list[BaseCallback]
+    ) -> None:
+        super().__init__(folder, frequency)
+        self._arguments, self._others = arguments, others
+        self._evaluators = [each for each in others if isinstance(each, EvalCallback)]
+
+    def _write(self) -> None:
+        monitors = [self.path / f"{rank}.monitor.csv" for rank in range(self.model.n_envs)]
+        vars(self.model)[_RECORD] = {
+            "arguments": self._arguments,
+            "frequency": self.save_freq,
+            "step": self.model.num_timesteps,
+            "monitor_sizes": [file.stat().st_size if file.exists() else 0 for file in monitors],
+            "calls": [each.n_calls for each in self._others],
+            "evaluators": [_evaluation_state(each) for each in self._evaluators],
+        }
+        try:
+            super()._write()
+        finally:
+            del vars(self.model)[_RECORD]
+
+    def restore_callbacks(self, record: dict[str, Any]) -> None:
+        """Periodic callbacks keep their phase, and evaluations go on where they were."""
+        for callback, calls in zip(self._others, record["calls"], strict=True):
+            callback.n_calls = calls
+        for evaluator, state in zip(self._evaluators, record["evaluators"], strict=True):
+            vars(evaluator).update({name: state[name] for name in _EVALUATION_STATE})
+            if state["generators"]:
+                evaluator.eval_env.reset()  # Uses up the seeds that are meant for the first reset.
+            for index, generator_state in enumerate(state["generators"]):
+                generator = np.random.default_rng()
+                generator.bit_generator.state = generator_state
+                evaluator.eval_env.set_attr("np_random", generator, index)
+
+
+def _evaluation_state(evaluator: EvalCallback) -> dict[str, Any]:
+    """As plain values. Every evaluation starts with a reset, so its envs need no replay."""
+    state = {name: _plain(getattr(evaluator, name)) for name in _EVALUATION_STATE}
+    env = evaluator.eval_env
+    restorable = evaluator.evaluations_timesteps and not env_state._obstacle(env)
+    generators = env.get_attr("np_random") if restorable else []
+    return state | {"generators": [each.bit_generator.state for each in generators]}
+
+
+def _plain(value: Any) -> Any:
+    return [*map(_plain, value)] if isinstance(value, list) else np.asarray(value).item()
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    file = folder / FILE_NAME
+    if not file.is_file():
+        raise ValueError(
+            f"{file} does not exist. --resume takes the folder of a run that was started with "
+            "--checkpoint-freq, such as logs/acoff/Pendulum-v1_1."
+        )
+    header = model_file.read_header(file, file)
+    if _RECORD not in header:
+        raise ValueError(f"{file} is not from `sb3-extras train`. Use its class's `resume`.")
+    return header[_RECORD]
+
+
+def set_monitor_files_aside(folder: Path, record: dict[str, Any]) -> None:
+    """A new `Monitor` would empty them. SB3's `load_results` joins all of a folder's files.
+
+    Episodes that ended after the checkpoint are played again, and must not be counted twice.
+    """
+    for rank, size in enumerate(record["monitor_sizes"]):
+        file = folder / f"{rank}.monitor.csv"
+        earlier = folder / f"{rank}.until-{record['step']}.monitor.csv"
+        if size and file.exists() and not earlier.exists():  # Else a resume has been here before.
+            os.truncate(file, min(size, file.stat().st_size))
+            file.rename(earlier)
