@@ -1,6 +1,7 @@
 """`sb3-extras export`."""
 
 import argparse
+import logging
 from pathlib import Path
 
 from sb3_extras._export.onnx_file import export_onnx
@@ -23,6 +24,8 @@ def main(arguments: list[str]) -> None:
     output = given.output or Path(f"{str(given.model).removesuffix('.zip')}.onnx")
     if output.suffix != ".onnx":  # This also keeps a slip from replacing the model.
         parser.error(f"the output's name must end in .onnx, unlike {output}")
+    # It only reports that torchvision, which no policy needs, is not installed.
+    logging.getLogger("torch.onnx._internal.exporter._registration").setLevel(logging.ERROR)
     try:
         export_onnx(
             given.model,

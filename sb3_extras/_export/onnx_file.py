@@ -85,7 +85,7 @@ def _load_model(path: str | os.PathLike[str]) -> ExtrasAlgorithm:
     if saved_by not in _LOADERS:
         raise ValueError(f"{path} was saved by {saved_by}, not by one of {', '.join(_LOADERS)}")
     # The buffer plays no part, and HER's could not be built without an env.
-    no_buffer = {"replay_buffer_class": None, "replay_buffer_kwargs": {}}
+    no_buffer: dict[str, Any] = {"replay_buffer_class": None, "replay_buffer_kwargs": {}}
     return _LOADERS[saved_by].load(path, device="cpu", custom_objects=no_buffer)
 
 
