@@ -38,13 +38,13 @@ def time_workload(name: str, warm_up: int, rounds: int) -> dict[str, list[float]
     """Microseconds per step in each round. Only one contestant runs at a time."""
     workload, cores = WORKLOADS[name], _cores()
     libraries = ["stock", "ours", *(["sbx"] if importlib.util.find_spec("sbx") else [])]
-    contestants = {
+    contestants: dict[str, tuple[str, list[int], str | None]] = {
         library: (library, cores[:1], None) for library in libraries if library != "ours"
     }
-    contestants["fused"] = ("ours", cores[:1], "fused")  # type: ignore[assignment]
+    contestants["fused"] = ("ours", cores[:1], "fused")
     if len(cores) > 1:
-        contestants["fused, two cores"] = ("ours", cores, "fused")  # type: ignore[assignment]
-    contestants["torch"] = ("ours", cores[:1], "torch")  # type: ignore[assignment]
+        contestants["fused, two cores"] = ("ours", cores, "fused")
+    contestants["torch"] = ("ours", cores[:1], "torch")
     with contextlib.ExitStack() as stack:
         processes = {library: stack.enter_context(new_process()) for library in libraries}
         warming = [
@@ -55,9 +55,11 @@ def time_workload(name: str, warm_up: int, rounds: int) -> dict[str, list[float]
             each.result()
         times: dict[str, list[float]] = {contestant: [] for contestant in contestants}
         for _ in range(rounds):
-            for contestant, (library, *how) in contestants.items():
-                timing = (speed_workloads.time_round, workload.steps_per_round, *how)
-                times[contestant].append(processes[library].submit(*timing).result())
+            for contestant, (library, own_cores, backend) in contestants.items():
+                timing = processes[library].submit(
+                    speed_workloads.time_round, workload.steps_per_round, own_cores, backend
+                )
+                times[contestant].append(timing.result())
         floor = processes["ours"].submit(speed_workloads.dense_floor, cores[0]).result()
     return times | {"dense floor": [floor]}
 

@@ -4,8 +4,6 @@ import contextlib
 import functools
 import inspect
 import logging
-import math
-from collections import defaultdict
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,7 +15,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extras._common import arguments, replay_setup
+from sb3_extras._common import arguments, replay_setup, torch_update
 from sb3_extras._common.arguments import Clip, limit_for
 from sb3_extras._common.backend import Backend
 from sb3_extras._common.collector import Collector
@@ -25,9 +23,8 @@ from sb3_extras._common.env_state import prepare_env
 from sb3_extras._common.exploration import CorrelatedNoise
 from sb3_extras._common.fused_update import FusedUpdate
 from sb3_extras._common.lean_vec_env import LeanVecEnv
-from sb3_extras._common.normalizer import normalizable_keys
 from sb3_extras._common.persistence import Persistence
-from sb3_extras._common.policy import ExtrasPolicy
+from sb3_extras._common.policy_setup import build_policy
 from sb3_extras._common.spaces import ActionFormat, check_spaces
 from sb3_extras._common.torch_update import Batch, descend, prefer_fused_adam
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
@@ -141,7 +138,9 @@ class ExtrasAlgorithm(Persistence, OffPolicyAlgorithm):
         elif self.env is not None and self.seed is not None:
             self.env.seed(self.seed)
         self._setup_noise()
-        self._build_policy()
+        self.policy = build_policy(self)
+        for alias in self._aliases:
+            setattr(self, alias, getattr(self.policy, alias))
         self._backend, self._collector = Backend(self), Collector(self)
         if self._device_was_auto and self.device.type != "cpu" and self._backend.suits_cpu():
             self.device = torch.device("cpu")
@@ -156,46 +155,6 @@ class ExtrasAlgorithm(Persistence, OffPolicyAlgorithm):
         if not issubclass(self._buffer_type(), UniformReplayBuffer):
             self.replay_buffer  # noqa: B018 - other buffers report their own problems now
         self._backend.fuses()
-
-    def _build_policy(self) -> None:
-        from_stock = vars(self).pop("_from_stock", False)
-        if name := self._stock_policies.get(self.policy_class):
-            if from_stock:  # Its default sizes need not be ours.
-                spaces_and_rate = (self.observation_space, self.action_space, self.lr_schedule)
-                stock = self.policy_class(*spaces_and_rate, **self.policy_kwargs)
-                self._architecture = {"net_arch": stock.net_arch}
-            self.policy_class = self.policy_aliases[name]
-        options = dict(self.policy_kwargs)
-        normalize, built = self.normalize_observations, vars(self).get("_architecture", {})
-        if "normalize_observations" in options:
-            raise ValueError("Pass normalize_observations to the model, not in policy_kwargs")
-        if normalize == "auto":
-            wrapper = self._vec_normalize_env
-            useful = normalizable_keys(self.observation_space) and not (
-                wrapper and wrapper.norm_obs
-            )
-            ours = issubclass(self.policy_class, ExtrasPolicy)
-            normalize = built.get("normalize_observations", bool(useful) and ours)
-        if built.get("normalize_observations", normalize) != normalize:
-            raise ValueError("normalize_observations cannot change: the networks depend on it")
-        if self.policy_class in self._own_policy_classes():  # Subclasses pass their own values.
-            options = built | options
-        options.pop("normalize_observations", None)
-        if normalize:
-            if not issubclass(self.policy_class, ExtrasPolicy):
-                raise ValueError("normalize_observations needs one of sb3_extras' policies")
-            options["normalize_observations"] = True
-        self.policy = self.policy_class(
-            self.observation_space, self.action_space, self.lr_schedule, **options
-        )
-        if isinstance(self.policy, ExtrasPolicy):
-            self._architecture = self.policy._architecture()
-        for alias in self._aliases:
-            setattr(self, alias, getattr(self.policy, alias))
-
-    def _own_policy_classes(self) -> list[type]:
-        classes = self.policy_aliases.values()
-        return [each for each in classes if each.__module__.startswith("sb3_extras.")]
 
     def _last_obs_tensor(self) -> Any:
         return obs_as_tensor(self._last_obs, self.device)  # type: ignore[arg-type]
@@ -330,7 +289,7 @@ class ExtrasAlgorithm(Persistence, OffPolicyAlgorithm):
         self._mid_step = True
         return self._collector.choose(learning_starts, action_noise)
 
-    def _store_transition(self, replay_buffer: Any, *outcome: Any) -> None:  # type: ignore[override]
+    def _store_transition(self, replay_buffer: Any, *outcome: Any) -> None:
         self._collector.store(replay_buffer, *outcome)
         self._mid_step = False
 
@@ -363,7 +322,7 @@ class ExtrasAlgorithm(Persistence, OffPolicyAlgorithm):
                 own.get("qf_learning_rate", rate) if self._clip_parts.get(name) == "qf" else rate
             )
             for group in optimizer.param_groups:
-                group["lr"] = own.get(group.get("rate_argument"), usual)
+                group["lr"] = own.get(group.get("rate_argument", ""), usual)
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Run a burst of updates on whichever backend is active."""
@@ -379,51 +338,10 @@ class ExtrasAlgorithm(Persistence, OffPolicyAlgorithm):
         if fused := self._backend.current(batch_size):
             figures = fused.burst(buffer, gradient_steps)
         else:
-            figures = self._torch_burst(buffer, gradient_steps, batch_size)
+            figures = torch_update.burst(self, buffer, gradient_steps, batch_size)
         record("train/n_updates", self._n_updates, exclude="tensorboard")
         for name, value in figures.items():
             record(name, value)
-
-    def _torch_burst(self, buffer: Any, gradient_steps: int, batch_size: int) -> dict[str, float]:
-        self.policy.set_training_mode(True)
-        history = defaultdict(list)
-        # A subclass's `sample` need not know of the extra argument.
-        ours = type(buffer).sample is UniformReplayBuffer.sample
-        options = {"generator": self._generator} if ours else {}
-        for _ in range(gradient_steps):
-            samples = buffer.sample(batch_size, env=self._vec_normalize_env, **options)
-            self._n_updates += 1
-            errors, figures = self._torch_update(self._batch_from(samples))
-            if isinstance(buffer, PrioritizedReplayBuffer):
-                errors = errors.cpu()
-                if not math.isfinite(largest := errors.abs().max().item()):
-                    raise self._diverged(largest)
-                buffer.update_priorities(samples.indices, errors)
-            for name, value in figures.items():
-                history[name].append(value.detach())
-        means = {name: torch.stack(values).mean().item() for name, values in history.items()}
-        for name, mean in means.items():
-            if name.endswith("loss") and not math.isfinite(mean):
-                raise self._diverged(mean)
-        return means
-
-    def _batch_from(self, samples: Any) -> Batch:
-        discounts = getattr(samples, "discounts", None)
-        actions, rewards = samples.actions, samples.rewards.float()
-        if not self._actions.continuous:
-            actions = actions.long()
-        if self._actions.has_start:
-            actions = actions - torch.as_tensor(self._actions.start, device=actions.device)
-        return Batch(
-            observations=samples.observations,
-            actions=actions.float() if self._actions.continuous else actions,
-            rewards=rewards * self._reward_scale(),
-            discounts=(1 - samples.dones) * (self.gamma if discounts is None else discounts),
-            next_observations=samples.next_observations,
-            weights=samples.weights if hasattr(samples, "weights") else torch.ones_like(rewards),
-            action_masks=getattr(samples, "action_masks", None),
-            next_action_masks=getattr(samples, "next_action_masks", None),
-        )
 
     def _torch_update(self, batch: Batch) -> tuple[torch.Tensor, Figures]:
         """One update. Returns each transition's TD error, and the figures to log."""

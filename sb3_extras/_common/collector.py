@@ -36,6 +36,10 @@ def _unfit_env(values: Any) -> int:
     return position if position < 0 else position * len(values) // len(flat)
 
 
+def _shapes(holder: Any) -> dict[Any, Any]:
+    return {key: space.shape for key, space in by_key(holder.observation_space).items()}
+
+
 class Collector:
     def __init__(self, model: "ExtrasAlgorithm") -> None:
         self._model = model
@@ -48,13 +52,17 @@ class Collector:
         """Called at the start of `learn`, once the env has an observation."""
         model, self.masks = self._model, None
         assert model.env is not None
-        buffer = model.replay_buffer
+        buffer, wrapper = model.replay_buffer, model._vec_normalize_env
+        if wrapper is not None and _shapes(wrapper) != _shapes(model):
+            raise ValueError(
+                "A wrapper outside VecNormalize changes the observations' shape, so raw ones "
+                "cannot be stored. Put VecNormalize outermost, or use normalize_observations."
+            )
         self._normalizer = model.policy.normalizer if model._normalizes() else None
         if was_reset:
             self.holds.release(slice(None))
             if isinstance(buffer, UniformReplayBuffer):
                 buffer.end_episodes()
-            wrapper = model._vec_normalize_env
             self._refuse_unfit("observation", wrapper.old_obs if wrapper else model._last_obs)
         if not model._actions.continuous and is_masking_supported(model.env):
             if not isinstance(buffer, UniformReplayBuffer):
@@ -81,7 +89,8 @@ class Collector:
         else:
             chosen = model._act(masks)
             if noise is not None:
-                noisy = chosen + model._exploration_noise(noise).reshape(chosen.shape)
+                # As in SB3, noise of one dimension serves all of the action's.
+                noisy = chosen + np.reshape(model._exploration_noise(noise), (model.n_envs, -1))
                 chosen = np.minimum(np.maximum(noisy, -1), 1)
         durations = model._hold_durations(at_random)
         if durations is not None:

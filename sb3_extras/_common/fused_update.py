@@ -10,6 +10,7 @@ from torch import nn
 
 from sb3_extras._common import normalizer
 from sb3_extras._common.fused_inputs import Batch, BatchReader, Staging, n_features
+from sb3_extras._common.policy_setup import own_policy_classes
 from sb3_extras._fused.jit import bind, kernel, kernel_part
 from sb3_extras._fused.lanes import padded
 from sb3_extras._fused.native import Machine, Random
@@ -85,7 +86,7 @@ class FusedUpdate:
         """Raises `Unsupported` with the reason, unless the model can be fused on a CPU."""
         if any(map(is_image_space, by_key(model.observation_space).values())):
             raise Unsupported("the observations hold an image")
-        policy, own_policies = model.policy, model._own_policy_classes()
+        policy, own_policies = model.policy, own_policy_classes(model)
         if any(getattr(policy, name) is not getattr(model, name) for name in model._aliases):
             raise Unsupported("a network of the policy was replaced")
         trained = {}

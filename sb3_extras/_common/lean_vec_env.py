@@ -27,4 +27,5 @@ class LeanVecEnv(DummyVecEnv):
         return self._obs_from_buf(), self.buf_rews.copy(), self.buf_dones.copy(), infos
 
     def _obs_from_buf(self) -> Any:
-        return self.buf_obs[None].copy() if None in self.buf_obs else super()._obs_from_buf()
+        plain = self.buf_obs.get(None)  # type: ignore[call-overload]
+        return super()._obs_from_buf() if plain is None else plain.copy()

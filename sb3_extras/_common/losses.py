@@ -7,7 +7,8 @@ from torch.nn import functional
 
 def check_same_shape(**tensors: Tensor) -> None:
     """Broadcasting (B,) against (B, 1) gives a loss that runs and learns nothing."""
-    if len({tensor.shape for tensor in tensors.values()}) > 1:
+    first, *others = (tensor.shape for tensor in tensors.values())
+    if any(shape != first for shape in others):
         shapes = ", ".join(f"{name} {tuple(tensor.shape)}" for name, tensor in tensors.items())
         raise ValueError(f"Shapes must be equal, but got {shapes}")
 

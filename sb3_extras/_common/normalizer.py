@@ -91,5 +91,14 @@ class NormalizedExtractor(BaseFeaturesExtractor):
         super().__init__(extractor._observation_space, extractor.features_dim)
         self.normalizer, self.extractor = normalizer, extractor
 
+    def __getattr__(self, name: str) -> Any:
+        """Scripts reach into their own extractor as `model.actor.features_extractor.NAME`."""
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("_") or name == "extractor":
+                raise
+            return getattr(self.extractor, name)
+
     def forward(self, observations: Any) -> torch.Tensor:
         return self.extractor(self.normalizer(observations))

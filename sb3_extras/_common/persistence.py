@@ -44,7 +44,7 @@ class Persistence(OffPolicyAlgorithm):
             file.write(archive.getbuffer())
 
     @classmethod
-    def load(  # type: ignore[override]
+    def load(
         cls,
         path: Target,
         env: GymEnv | str | None = None,
@@ -90,7 +90,8 @@ class Persistence(OffPolicyAlgorithm):
         for name, state in parameters.items():
             optimizer = recursive_getattr(self, name, None)
             if isinstance(optimizer, torch.optim.Optimizer):
-                for saved, live in zip(state["param_groups"], optimizer.param_groups, strict=False):
+                groups = state.get("param_groups", ())  # If they are missing, SB3 says so below.
+                for saved, live in zip(groups, optimizer.param_groups, strict=False):
                     saved.update(
                         {flag: live[flag] for flag in _IMPLEMENTATION_FLAGS if flag in live}
                     )

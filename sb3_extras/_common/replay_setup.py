@@ -114,7 +114,7 @@ def adopt(model: "ExtrasAlgorithm", loaded: Any, truncate_last_trajectory: bool)
 
 
 def _is_as_configured(model: "ExtrasAlgorithm", buffer: Any) -> bool:
-    if type(buffer) is not buffer_type(model) or buffer.n_envs != model.n_envs:
+    if buffer.n_envs != model.n_envs or type(buffer) is not buffer_type(model):
         return False
     if not isinstance(buffer, PrioritizedReplayBuffer):
         return True

@@ -63,6 +63,7 @@ class ActionFormat:
             counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
             self.choices = np.ravel(counts).astype(np.int64)
             self.start += np.ravel(space.start)
+        self._firsts = np.cumsum(self.choices) - self.choices
         self.n_choices, self.has_start = int(self.choices.sum()), bool(self.start.any())
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
@@ -80,7 +81,7 @@ class ActionFormat:
         return 2.0 * np.divide(offsets, self._width, out=shares, where=self._width > 0) - 1.0
 
     def split(self, per_choice: np.ndarray) -> list[np.ndarray]:
-        return np.split(per_choice, np.cumsum(self.choices)[:-1], axis=1)
+        return np.split(per_choice, self._firsts[1:], axis=1)
 
     def uniform(
         self, generator: np.random.Generator, count: int, masks: np.ndarray | None
@@ -104,8 +105,7 @@ class ActionFormat:
 
     def playable(self, masks: np.ndarray) -> np.ndarray:
         """Which rows leave at least one choice in every dimension."""
-        starts = np.cumsum(self.choices) - self.choices
-        return np.logical_or.reduceat(masks, starts, axis=1).all(axis=1)
+        return np.all(np.logical_or.reduceat(masks, self._firsts, axis=1), axis=1)
 
     def check_playable(self, masks: np.ndarray) -> np.ndarray:
         playable = self.playable(masks)
@@ -114,5 +114,4 @@ class ActionFormat:
         return masks
 
     def allows(self, masks: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        starts = np.cumsum(self.choices) - self.choices
-        return np.take_along_axis(masks, actions + starts, axis=1).all(axis=1)
+        return np.all(np.take_along_axis(masks, actions + self._firsts, axis=1), axis=1)

@@ -1,10 +1,15 @@
-"""What the torch updates share: the batch, a gradient step and target networks."""
+"""What the torch updates share: the batch, the burst, a gradient step and target networks."""
 
+import math
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 import torch
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
+
+from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
+from sb3_extras._replay.uniform import UniformReplayBuffer
 
 
 class Batch(NamedTuple):
@@ -18,6 +23,52 @@ class Batch(NamedTuple):
     weights: Tensor
     action_masks: Tensor | None
     next_action_masks: Tensor | None
+
+
+def batch_from(model: Any, samples: Any) -> Batch:
+    """Takes SB3's samples too, which have neither weights nor masks, and perhaps no discounts."""
+    discounts, rewards = getattr(samples, "discounts", None), samples.rewards.float()
+    actions = samples.actions.float() if model._actions.continuous else samples.actions.long()
+    if model._actions.has_start:
+        actions = actions - torch.as_tensor(model._actions.start, device=actions.device)
+    return Batch(
+        observations=samples.observations,
+        actions=actions,
+        rewards=rewards * model._reward_scale(),
+        discounts=(1 - samples.dones) * (model.gamma if discounts is None else discounts),
+        next_observations=samples.next_observations,
+        weights=samples.weights if hasattr(samples, "weights") else torch.ones_like(rewards),
+        action_masks=getattr(samples, "action_masks", None),
+        next_action_masks=getattr(samples, "next_action_masks", None),
+    )
+
+
+def burst(model: Any, buffer: Any, gradient_steps: int, batch_size: int) -> dict[str, float]:
+    """Returns the means of the figures to log. Only priorities make it wait for the device."""
+    model.policy.set_training_mode(True)
+    history = defaultdict(list)
+    # A subclass's `sample` need not know of the extra argument.
+    ours = type(buffer).sample is UniformReplayBuffer.sample
+    options = {"generator": model._generator} if ours else {}
+    for _ in range(gradient_steps):
+        samples = buffer.sample(batch_size, env=model._vec_normalize_env, **options)
+        model._n_updates += 1
+        errors, figures = model._torch_update(batch_from(model, samples))
+        if isinstance(buffer, PrioritizedReplayBuffer):
+            errors = errors.cpu().numpy()
+            if not math.isfinite(largest := abs(errors).max()):
+                raise model._diverged(largest)
+            buffer.update_priorities(samples.indices, errors)
+        for name, value in figures.items():
+            history[name].append(value.detach())
+    means = {
+        name: (torch.stack(values).mean() if len(values) > 1 else values[0]).item()
+        for name, values in history.items()
+    }
+    for name, mean in means.items():
+        if name.endswith("loss") and not math.isfinite(mean):
+            raise model._diverged(mean)
+    return means
 
 
 def descend(

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.ccallback import CFunc
 from numba.core.serialize import dumps
@@ -93,6 +94,11 @@ def _compile(function: Function, **options: Any) -> Function:
     return compiled
 
 
+# Numba would compile a function again for each literal True or False that a kernel passes to it.
+YES: Any = np.True_
+NO: Any = np.False_
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls."""
     return _compile(function)
@@ -117,7 +123,7 @@ def bind(function: Callable[..., Any], *leading: Any) -> Callable[..., Any]:
 @functools.cache
 def c_function(function: Callable[..., None], argument_type: Any) -> Any:
     """Compile `function` now, for callers that hold only its `.address`."""
-    compiled = CFunc(function, ((argument_type,), numba.void), {}, _OPTIONS)
+    compiled: Any = CFunc(function, ((argument_type,), numba.void), {}, _OPTIONS)
     compiled._cache = _disk_cache(function)
     compiled.compile()
     return compiled

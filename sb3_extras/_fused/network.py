@@ -3,7 +3,7 @@
 import numpy as np
 from torch import nn
 
-from sb3_extras._fused.jit import kernel_part
+from sb3_extras._fused.jit import NO, YES, kernel_part
 from sb3_extras._fused.lanes import WIDTH, padded
 from sb3_extras._fused.native import Machine
 from sb3_extras._fused.optimizer import Gradients, flat_view
@@ -160,13 +160,13 @@ def forward(network: Network) -> None:
 @kernel_part
 def backward(network: Network) -> None:
     """From `network.deltas`, which this may overwrite, to the parameters' gradients."""
-    _backward(network, np.bool_(True))
+    _backward(network, YES)
 
 
 @kernel_part
 def backward_to_inputs(network: Network) -> None:
     """From `network.deltas` to those of the network that `connect` has put below it."""
-    _backward(network, np.bool_(False))
+    _backward(network, NO)
 
 
 @kernel_part

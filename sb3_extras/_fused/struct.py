@@ -104,7 +104,7 @@ class _StructModel(models.PrimitiveModel):
 class _StructFields(AttributeTemplate):
     key = _StructType
 
-    def generic_resolve(self, struct_type: _StructType, name: str) -> Any:
+    def generic_resolve(self, struct_type: _StructType, name: str) -> Any:  # type: ignore[override]
         return struct_type.fields.get(name)
 
 

@@ -72,7 +72,7 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
         view.flags.writeable = False
         return view
 
-    def add(  # type: ignore[override]
+    def add(
         self,
         obs: Any,
         next_obs: Any,
@@ -89,7 +89,7 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
     def _mask_latest(self, masks: np.ndarray, next_masks: np.ndarray, known: np.ndarray) -> None:
         super()._mask_latest(masks, next_masks, known)
         first = (self.pos - 1) % self.buffer_size * self.n_envs
-        for env in np.flatnonzero(~known):
+        for env in np.flatnonzero(~known).tolist():
             sum_tree.fill(self.ring.tree, first + env, 1, 0.0)
 
     def update_priorities(self, indices: Any, td_errors: Any) -> None:

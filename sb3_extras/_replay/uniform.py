@@ -121,7 +121,7 @@ class UniformReplayBuffer(ReplayBuffer):
         self.ring = Ring(n_envs=self.n_envs, **flat)
         self._windows: Windows | None = None
 
-    def add(  # type: ignore[override]
+    def add(
         self,
         obs: Any,
         next_obs: Any,
@@ -140,7 +140,7 @@ class UniformReplayBuffer(ReplayBuffer):
         self.rewards[slot], self.dones[slot] = reward, done
         self.timeouts[slot] = self.cuts[slot] = self.unusable[slot] = False
         if self.handle_timeout_termination and any(self.dones[slot].tolist()):
-            self.timeouts[slot] = [info.get("TimeLimit.truncated", False) for info in infos]
+            self.timeouts[slot] = [bool(info.get("TimeLimit.truncated")) for info in infos]
         if self.illegal.size:
             self.illegal[slot] = False
         self.pos = (slot + 1) % self.buffer_size
@@ -192,7 +192,7 @@ class UniformReplayBuffer(ReplayBuffer):
         measure(self.ring, windows, *arguments[2:])
 
         def tensor(array: np.ndarray) -> torch.Tensor:
-            # A copy is aligned alike in every run, and the last bit of a product can depend on that.
+            # A copy is aligned alike in every run, on which a product's last bit can depend.
             return torch.asarray(array, device=self.device, copy=True)
 
         def observe(indices: np.ndarray, side: int) -> PyTorchObs:

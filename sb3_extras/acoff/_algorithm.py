@@ -23,9 +23,10 @@ from sb3_extras._common.arguments import (
     whole_number,
 )
 from sb3_extras._common.losses import critic_loss, td_target
-from sb3_extras._common.torch_update import Batch, follow
+from sb3_extras._common.torch_update import Batch, batch_from, follow
 from sb3_extras.acoff import _losses as losses
 from sb3_extras.acoff._fused import FusedACOff
+from sb3_extras.acoff._fused_policy import mirror
 from sb3_extras.acoff.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 _DISCRETE_ENTROPY_SHARE = 0.5
@@ -201,7 +202,7 @@ class ACOff(ExtrasAlgorithm):
         optimizers = [f"{name}.optimizer" for name in ("actor", "critic", "value_net")]
         return ["policy", *optimizers, "policy.ent_coef_optimizer"], []
 
-    def _store_transition(self, replay_buffer: Any, *outcome: Any) -> None:  # type: ignore[override]
+    def _store_transition(self, replay_buffer: Any, *outcome: Any) -> None:
         super()._store_transition(replay_buffer, *outcome)
         rewards, dones = outcome[2:4]
         self.policy.reward_moments.update(rewards)
@@ -230,9 +231,7 @@ class ACOff(ExtrasAlgorithm):
     def _fill_noise(self, out: np.ndarray, per_state: int) -> np.ndarray:
         if self._actions.continuous:
             self._generator.standard_normal(out=out, dtype=np.float32)
-            if ANTI and per_state > 1:
-                pairs = out.reshape(-1, 2, out.shape[-1])
-                np.negative(pairs[:, 0], out=pairs[:, 1])
+            mirror(out.reshape(-1, per_state, self._actions.size))
             return out
         return self._generator.random(out=out, dtype=np.float32)
 
@@ -324,7 +323,7 @@ class ACOff(ExtrasAlgorithm):
 
         Values are in the rewards' own units, and not standardised. Training is not disturbed.
         """
-        batch = self._batch_from(self.replay_buffer.sample(batch_size, env=self._vec_normalize_env))
+        batch = batch_from(self, self.replay_buffer.sample(batch_size, env=self._vec_normalize_env))
         self.policy.set_training_mode(False)
         distribution = self.actor(batch.observations, batch.action_masks)
         random = torch.randn if self._actions.continuous else torch.rand
@@ -344,6 +343,3 @@ class ACOff(ExtrasAlgorithm):
             values.cpu().numpy() / self._reward_scale(),
             (values - level).cpu().numpy() / self._reward_scale(),
         )
-
-
-ANTI = False

@@ -83,7 +83,7 @@ def _update_critics(update: Update, use_huber: bool) -> float:
     for k in range(len(targets)):
         forward(targets[k])
     for i in range(len(batch.targets)):
-        next_value = 0.0
+        next_value: Any = 0.0
         for column in range(update.next_draws.per_state):
             lowest, mean = np.float32(np.inf), 0.0
             for k in range(len(targets)):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sb3_extras._fused.jit import kernel_part
+from sb3_extras._fused.jit import kernel, kernel_part
 from sb3_extras._fused.network import Network, forward, tanh
 from sb3_extras._fused.struct import Integers, Matrix, Struct, Vector
 from sb3_extras.acoff._distributions import HALF_LOG_TAU, LOG_STD_MAX, LOG_STD_MIN
@@ -28,6 +28,15 @@ class Draws(Struct):
     illegal: Matrix
     probabilities: Matrix
     log_probabilities: Matrix
+
+
+@kernel
+def mirror(noise: np.ndarray) -> None:
+    """Make a state's draws opposite pairs, in which V's error cancels for the mean's gradient."""
+    for i in range(noise.shape[0]):
+        for k in range(1, noise.shape[1], 2):
+            for j in range(noise.shape[2]):
+                noise[i, k, j] = -noise[i, k - 1, j]
 
 
 @kernel_part
@@ -129,6 +138,10 @@ def categorical_gradient(draws: Draws, pulls: np.ndarray, ent_coef: float) -> tu
             for c in range(start, stop):
                 own_entropy -= probabilities[i, c] * logs[i, c]
             entropy += own_entropy
+            if own_entropy == 0:  # A forced choice. Adam would magnify mere rounding error.
+                for c in range(start, stop):
+                    deltas[i, c] = 0
+                continue
             for c in range(start, stop):
                 slope = total_pull + ent_coef * (logs[i, c] + own_entropy)
                 deltas[i, c] = probabilities[i, c] * slope / n_states

@@ -9,7 +9,7 @@ from stable_baselines3.td3.policies import Actor
 
 from sb3_extras._common.fused_inputs import Batch, Copies, run_copies
 from sb3_extras._common.fused_update import FusedUpdate, fit_critics
-from sb3_extras._fused.jit import bind, kernel
+from sb3_extras._fused.jit import NO, bind, kernel
 from sb3_extras._fused.network import Network, backward, backward_to_inputs, connect, forward
 from sb3_extras._fused.optimizer import Adam, Targets, descend, follow, plan_targets
 from sb3_extras._fused.struct import Matrix, Struct
@@ -46,7 +46,7 @@ def _update_critics(update: Update, noise_std: float, noise_clip: float, use_hub
         for k in range(1, len(update.critic_targets)):
             lowest = np.minimum(lowest, update.critic_targets[k].outputs[i, 0])
         batch.targets[i] = windows.rewards[i] + windows.discounts[i] * lowest
-    return fit_critics(batch, update.critics, update.critic_adam, np.bool_(False), use_huber)
+    return fit_critics(batch, update.critics, update.critic_adam, NO, use_huber)
 
 
 @kernel

@@ -97,7 +97,7 @@ class OUDDPG(DelayedTD3):
             check_number(name, getattr(self, name))
         if self.noise_floor > self.noise_scale:
             raise ValueError(
-                f"noise_floor ({self.noise_floor}) must not be above noise_scale ({self.noise_scale})"
+                f"noise_floor ({self.noise_floor}) is above noise_scale ({self.noise_scale})"
             )
 
     @property

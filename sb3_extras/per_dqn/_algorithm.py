@@ -1,5 +1,6 @@
 """Prioritized double DQN."""
 
+import warnings
 from typing import Any, ClassVar
 
 import numpy as np
@@ -121,6 +122,13 @@ class PERDQN(ExtrasAlgorithm):
         self.exploration_schedule = LinearSchedule(start if fraction else end, end, fraction or 1)
         if self._actions.has_start and not isinstance(self.policy, ExtrasPolicy):
             raise ValueError("Actions that do not start at 0 need one of sb3_extras' policies")
+        if self.n_envs > self.target_update_interval:
+            warnings.warn(
+                f"The number of environments used is greater than target_update_interval "
+                f"({self.n_envs} > {self.target_update_interval}), so the target network is "
+                f"updated every {self.n_envs} steps.",
+                stacklevel=2,
+            )
 
     def _overrides(self, method: str) -> bool:
         return getattr(getattr(self, method), "__func__", None) is not getattr(PERDQN, method)

@@ -6,7 +6,7 @@ import numpy as np
 
 from sb3_extras._common.fused_inputs import Batch, Copies, run_copies
 from sb3_extras._common.fused_update import FusedUpdate, regress
-from sb3_extras._fused.jit import bind, kernel, kernel_part
+from sb3_extras._fused.jit import YES, bind, kernel, kernel_part
 from sb3_extras._fused.native import Random, uniform
 from sb3_extras._fused.network import Network, backward, forward
 from sb3_extras._fused.optimizer import Adam, descend, follow, plan_targets
@@ -84,7 +84,7 @@ def _update(update: Update, double_q: bool) -> float:
         batch.targets[i] = windows.rewards[i] + windows.discounts[i] * next_value
         batch.errors[i] = 0
     q_values(update.online)
-    loss = regress(batch, update.online.actions, np.bool_(True), np.bool_(True))
+    loss = regress(batch, update.online.actions, YES, YES)
     if np.isfinite(loss):
         _q_backward(update.online)
         descend(update.adam)

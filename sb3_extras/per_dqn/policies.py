@@ -16,7 +16,7 @@ __all__ = ["CnnPolicy", "MlpPolicy", "MultiInputPolicy"]
 
 
 class MlpPolicy(ExtrasPolicy, DQNPolicy):
-    """SB3's DQN policy, and the rest of Rainbow in any combination.
+    """SB3's DQN policy, with two hidden layers of 128 by default and the rest of Rainbow.
 
     :param dueling: separate streams for the state's value and the actions' advantages.
     :param noisy: learned noise on the linear layers' weights.
@@ -29,6 +29,10 @@ class MlpPolicy(ExtrasPolicy, DQNPolicy):
 
     def __init__(
         self,
+        observation_space: Any,
+        action_space: Any,
+        lr_schedule: Any,
+        net_arch: list[int] | None = None,
         *args: Any,
         dueling: bool = False,
         noisy: bool = False,
@@ -50,7 +54,10 @@ class MlpPolicy(ExtrasPolicy, DQNPolicy):
             check_number("v_min", v_min, -math.inf)
             check_number("v_max", v_max, v_min, above=True)
         self.v_min, self.v_max = v_min, v_max
-        super().__init__(*args, **kwargs)
+        extractor = kwargs.get("features_extractor_class", self._default_extractor)
+        if net_arch is None and extractor is not NatureCNN:
+            net_arch = [128, 128]
+        super().__init__(observation_space, action_space, lr_schedule, net_arch, *args, **kwargs)
 
     def make_q_net(self) -> RainbowQNetwork:
         rainbow = {name: getattr(self, name) for name in RAINBOW_ARGUMENTS}

@@ -5,14 +5,10 @@ default:
   n_timesteps: 1_000_000
   policy: MlpPolicy
 
-# Carried over from the zoo's TD3 settings.
+# Carried over: the class's defaults.
 Pendulum-v1:
   n_timesteps: 20_000
   policy: MlpPolicy
-  gamma: 0.98
-  buffer_size: 200_000
-  learning_starts: 10_000
-  policy_kwargs: {net_arch: [400, 300]}
 
 # Carried over from the zoo's TD3 settings.
 MountainCarContinuous-v0:

@@ -5,20 +5,21 @@ default:
   n_timesteps: 1_000_000
   policy: MlpPolicy
 
-# Carried over from the zoo's DDPG settings, with the class's own noise.
+# Carried over: the class's defaults.
 Pendulum-v1:
   n_timesteps: 20_000
   policy: MlpPolicy
-  gamma: 0.98
-  buffer_size: 200_000
-  learning_starts: 10_000
-  policy_kwargs: {net_arch: [400, 300]}
 
-# Carried over from the zoo's DDPG settings, with the class's own noise.
+# Tuned: one setting, tried on two seeds. Wide noise finds the goal, and then fades.
 MountainCarContinuous-v0:
-  n_timesteps: 300_000
+  n_timesteps: 30_000
   policy: MlpPolicy
-  policy_kwargs: {net_arch: [400, 300]}
+  batch_size: 128
+  n_steps: 3
+  normalize_observations: true
+  noise_scale: 2.5
+  noise_decay: 5.0e-5
+  policy_kwargs: {net_arch: [64, 64]}
 
 # Carried over from the zoo's DDPG settings, with the class's own noise.
 LunarLanderContinuous-v3:

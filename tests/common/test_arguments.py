@@ -1,0 +1,109 @@
+import copy
+import inspect
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import stable_baselines3 as sb3
+from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+
+from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3
+from tests.support import BOX, DISCRETE, Random, each_class, small
+
+
+@pytest.mark.parametrize(
+    ("cls", "peer"),
+    [(ACOff, sb3.SAC), (PERDQN, sb3.DQN), (DelayedTD3, sb3.TD3), (OUDDPG, sb3.DDPG)],
+)
+def test_positional_arguments_are_the_stock_peer_s(cls, peer):
+    ours = inspect.signature(cls).parameters.values()
+    assert [p.name for p in ours if p.kind is not p.KEYWORD_ONLY] == [
+        *inspect.signature(peer).parameters
+    ]
+    assert issubclass(cls, OffPolicyAlgorithm)
+
+
+@pytest.mark.parametrize(
+    ("cls", "env", "advice"),
+    [
+        (PERDQN, Random(BOX), "ACOff, DelayedTD3 or OUDDPG"),
+        (DelayedTD3, Random(DISCRETE), "PERDQN or ACOff"),
+        (OUDDPG, Random(spaces.MultiBinary(2)), "Use ACOff"),
+        (ACOff, Random(spaces.Box(0, 5, (1,), np.int64)), "MultiDiscrete"),
+        (ACOff, Random(spaces.Tuple([DISCRETE])), "Flatten"),
+        (ACOff, Random(spaces.Box(-np.inf, 1)), "finite"),
+        (PERDQN, Random(observations=spaces.Discrete(3, start=1)), "start at 0"),
+    ],
+)
+def test_unsupported_spaces(cls, env, advice):
+    with pytest.raises(AssertionError, match=advice):
+        small(cls, env)
+
+
+@pytest.mark.parametrize(
+    ("cls", "options"),
+    [
+        *[
+            (DelayedTD3, {name: value})
+            for name, value in {
+                "backend": "jax",
+                "gamma": 1.5,
+                "tau": float("nan"),
+                "batch_size": 0,
+                "n_steps": 1.5,
+                "train_freq": 0,
+                "action_repeat": 0,
+                "random_steps": -1,
+                "learning_rate": -1,
+                "qf_learning_rate": "fast",
+                "max_grad_norm": {"actor": 1},
+                "max_grad_value": 0,
+                "prioritized_replay": "yes",
+                "priority_alpha": 0.5,
+                "action_noise": "ou",
+                "policy_delay": 0,
+            }.items()
+        ],
+        (DelayedTD3, {"priority_beta": 0.5, "prioritized_replay": "lap"}),
+        (DelayedTD3, {"n_steps": 2, "replay_buffer_class": ReplayBuffer}),
+        (PERDQN, {"max_grad_norm": {"pi": 1}}),
+        (PERDQN, {"exploration_final_eps": 2}),
+        (PERDQN, {"normalize_observations": True, "env": Random(observations=DISCRETE)}),
+        (OUDDPG, {"noise_floor": 2}),
+        (OUDDPG, {"noise_scale": 2, "action_noise": None}),
+        (ACOff, {"baseline": "median"}),
+        (ACOff, {"n_action_samples": 1, "baseline": "mean"}),
+        (ACOff, {"n_action_samples": "all"}),
+        (ACOff, {"ent_coef": "auto_x"}),
+        (ACOff, {"target_entropy": -1, "ent_coef": 0.1}),
+        (ACOff, {"target_entropy": 5, "env": Random()}),
+        (ACOff, {"log_std_learning_rate": 1e-3, "env": Random()}),
+        (ACOff, {"action_noise": NormalActionNoise(0, 1), "env": Random()}),
+    ],
+    ids=str,
+)
+def test_an_impossible_argument_is_named_at_construction(cls, options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        small(cls, **options)
+
+
+@each_class
+def test_the_caller_s_dicts_are_left_alone(cls):
+    options = {
+        "policy_kwargs": {"net_arch": [8], "optimizer_kwargs": {}, "features_extractor_kwargs": {}},
+        "replay_buffer_kwargs": {},
+    }
+    before = copy.deepcopy(options)
+    cls("MlpPolicy", small(cls).env, n_steps=2, **options)
+    assert options == before
+
+
+def test_import_loads_no_optional_package():
+    program = "import sys, sb3_extras; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "sb3_extras.acoff" in loaded
+    assert not {"rl_zoo3", "matplotlib", "distributed", "onnx", "optuna", "seaborn"} & set(loaded)

@@ -1,0 +1,54 @@
+import pytest
+import torch
+from stable_baselines3.common.env_util import make_vec_env
+
+from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3
+from tests.support import At, Random, learner_state, small
+
+
+def rates(model):
+    return [each.optimizer.param_groups[0]["lr"] for each in (model.actor, model.critic)]
+
+
+@pytest.mark.parametrize("cls", [ACOff, DelayedTD3, OUDDPG])
+def test_both_rates_hold_across_load(cls, backend, tmp_path):
+    model = small(cls, backend=backend, learning_rate=1e-4, qf_learning_rate="1e-3").learn(12)
+    assert rates(model) == [1e-4, 1e-3]
+    model.save(tmp_path / "model")
+    assert rates(cls.load(tmp_path / "model", model.env).learn(12)) == [1e-4, 1e-3]
+
+
+def test_linear_schedules_stop_at_zero():
+    model, seen = (
+        small(ACOff, learning_rate="lin_1e-3", qf_learning_rate="lin_4e-3", train_freq=10),
+        [],
+    )
+    model.learn(40, At(21, lambda model: seen.extend(rates(model))))
+    assert seen == pytest.approx([5e-4, 2e-3])
+    assert rates(model.learn(35)) == [0, 0]
+
+
+def test_a_zero_schedule_on_a_live_model_freezes_the_critic_too(backend):
+    model = small(DelayedTD3, backend=backend).learn(15)
+    model.lr_schedule, model.tau = lambda _: 0.0, 0
+    before = {name: value.clone() for name, value in model.policy.state_dict().items()}
+    torch.testing.assert_close(model.learn(15).policy.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("n_envs", [1, 4])
+def test_beta_anneals_with_the_steps(n_envs):
+    model, seen = small(PERDQN, make_vec_env(Random, n_envs), priority_beta=0.4), []
+    model.learn(1000, At(500 // n_envs + 1, lambda model: seen.append(model.replay_buffer.beta)))
+    assert (seen[0], model.replay_buffer.beta) == pytest.approx((0.7, 1))
+
+
+@pytest.mark.parametrize(("name", "order"), [("max_grad_norm", 2), ("max_grad_value", torch.inf)])
+def test_actor_and_critic_are_clipped_separately(name, order, backend):
+    options = {name: {"pi": 1e-4, "qf": 1e-2}, "policy_delay": 1}
+    state = learner_state(small(DelayedTD3, backend=backend, **options).learn(11))
+    for part, limit in (("actor", 1e-4), ("critic", 1e-2)):
+        # After one step, Adam's mean is a tenth of the gradient.
+        means = [
+            v.flatten() for k, v in state.items() if k.startswith(part) and k.endswith("exp_avg")
+        ]
+        assert torch.cat(means).norm(order).item() * 10 == pytest.approx(limit, rel=1e-3)

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sb3_extras._fused import native
+from sb3_extras._fused.jit import kernel
+from sb3_extras._fused.lanes import padded
+from sb3_extras._fused.network import tanh
+from sb3_extras._fused.product import multiply, plan_product
+
+sizes = st.sampled_from([1, 3, 8, 13, 64, 65, 130, 300])
+
+
+@kernel
+def run(product):
+    multiply(product)
+
+
+@kernel
+def tanh_of_each(values):
+    for i in range(len(values)):
+        values[i] = tanh(values[i])
+
+
+def filled(rng, rows, columns, density=1.0):
+    matrix = padded(rows, columns)
+    matrix[:] = np.nan  # The padding must never be read as data.
+    matrix[:, :columns] = rng.normal(size=(rows, columns)) * (rng.random((rows, columns)) < density)
+    return matrix[:, :columns]
+
+
+@pytest.mark.parametrize("sparse", [True, False])
+@given(sizes, sizes, sizes, st.booleans(), st.booleans(), st.sampled_from(["bias", "relu", "gate"]))
+def test_product_equals_numpy(sparse, rows, depth, columns, turn_left, turn_right, finish):
+    rng = np.random.default_rng(0)
+    left = filled(rng, depth, rows, 0.4).T if turn_left else filled(rng, rows, depth, 0.4)
+    right = filled(rng, columns, depth).T if turn_right else filled(rng, depth, columns)
+    out, gate, bias = (
+        filled(rng, rows, columns),
+        filled(rng, rows, columns),
+        rng.normal(size=columns),
+    )
+    options = {"bias": {"bias": bias.astype("f")}, "relu": {"relu": True}, "gate": {"gate": gate}}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(native, "sparse_kernel_suits_cpu", lambda: sparse)
+        run(plan_product(native.Machine.detect(), left, right, out, **options[finish]))
+    plain = left.astype(float) @ right
+    expected = {"bias": plain + bias, "relu": plain.clip(0), "gate": plain * (gate > 0)}
+    np.testing.assert_allclose(out, expected[finish], atol=1e-4)
+
+
+def test_threads_do_not_change_a_bit():
+    rng, machine, results = np.random.default_rng(0), native.Machine.detect(), []
+    left, right = filled(rng, 300, 255, 0.5).T, filled(rng, 300, 200)
+    try:
+        for threads in (1, 2, 3):
+            torch.set_num_threads(threads)
+            results.append(filled(rng, 255, 200))
+            with machine.following_torch_threads():
+                run(plan_product(machine, left, right, results[-1]))
+    finally:
+        torch.set_num_threads(1)
+    assert all(np.array_equal(results[0], other) for other in results[1:])
+
+
+def test_tanh_is_accurate_and_bounded():
+    inputs = np.float32([*np.linspace(-12, 12, 200_001), 1e-20, np.inf, -np.inf, np.nan])
+    outputs = inputs.copy()
+    tanh_of_each(outputs)
+    np.testing.assert_allclose(outputs, np.tanh(inputs.astype(float)), rtol=4e-7)
+    assert np.nanmax(abs(outputs)) <= 1

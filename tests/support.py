@@ -1,0 +1,166 @@
+"""Tiny envs and shortcuts that the tests share."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
+
+from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3
+
+BOX = spaces.Box(np.float32([-1, 0]), np.float32([3, 0.5]))
+DISCRETE = spaces.Discrete(3)
+VECTOR = spaces.Box(-10, 10, (3,))
+CLASSES = [ACOff, PERDQN, DelayedTD3, OUDDPG]
+each_class = pytest.mark.parametrize("cls", CLASSES)
+
+
+class Random(gym.Env):
+    """Random observations in any space. Episodes are cut off after `length`, or end sooner."""
+
+    def __init__(self, actions=DISCRETE, observations=VECTOR, length=6, may_end=True):
+        self.action_space, self.observation_space = actions, observations
+        self.length, self.may_end = length, may_end
+        self.taken = []
+
+    def observe(self):
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        return self.observation_space.sample()
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        self.taken.append(np.copy(action))
+        self.steps += 1
+        reward = float(self.np_random.normal() + np.tanh(np.sum(action, dtype=float)))
+        ended = self.may_end and self.np_random.random() < 0.1
+        return self.observe(), reward, ended, self.steps >= self.length, {}
+
+
+class Masked(Random):
+    """Forbids a random choice in each dimension, and fails if that is taken."""
+
+    def __init__(self, *args, tells_last_mask=True, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.tells_last_mask = tells_last_mask
+        self.choices = np.ravel(
+            getattr(self.action_space, "nvec", None)
+            if isinstance(self.action_space, spaces.MultiDiscrete)
+            else self.action_space.n
+        )
+
+    def observe(self):
+        self.forbidden = self.np_random.integers(self.choices)
+        return super().observe()
+
+    def action_masks(self):
+        return np.concatenate(
+            [np.arange(n) != f for n, f in zip(self.choices, self.forbidden, strict=True)]
+        )
+
+    def step(self, action):
+        assert (action - self.action_space.start != self.forbidden).all(), "an illegal action"
+        *outcome, info = super().step(action)
+        return *outcome, {"action_mask": self.action_masks()} if self.tells_last_mask else info
+
+
+class Match(gym.Env):
+    """The observation shows the best action. The reward is in [-1, 0], and 0 for that action."""
+
+    def __init__(self, actions, reward_scale=1.0):
+        self.action_space, self.reward_scale = actions, reward_scale
+        self.observation_space = spaces.flatten_space(actions)
+        self.observation_space = spaces.Box(
+            self.observation_space.low.astype("f"), self.observation_space.high.astype("f")
+        )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if seed is not None:
+            self.action_space.seed(seed)
+        self.best = self.action_space.sample()
+        return spaces.flatten(self.action_space, self.best).astype("f"), {}
+
+    def step(self, action):
+        space = self.action_space
+        misses = (
+            abs(action - self.best) / (space.high - space.low)
+            if isinstance(space, spaces.Box)
+            else action != self.best
+        )
+        return self.reset()[0], -float(np.mean(misses)) * self.reward_scale, True, False, {}
+
+
+def mean_miss(model, actions):
+    env = Match(actions)
+    obs, rewards = env.reset(seed=1)[0], []
+    for _ in range(100):
+        obs, reward, *_ = env.step(model.predict(obs, deterministic=True)[0])
+        rewards.append(reward)
+    return -np.mean(rewards)
+
+
+def actions_for(cls):
+    return DISCRETE if cls is PERDQN else BOX
+
+
+def small(cls, env=None, policy=None, policy_kwargs=None, **kwargs):
+    env = Random(actions_for(cls)) if env is None else env
+    is_dict = isinstance(getattr(env, "observation_space", None), spaces.Dict)
+    settings = {"seed": 0, "learning_starts": 10, "batch_size": 8, "buffer_size": 500}
+    settings |= {"train_freq": 1, "device": "cpu"}
+    return cls(
+        policy or ("MultiInputPolicy" if is_dict else "MlpPolicy"),
+        env,
+        policy_kwargs={"net_arch": [16, 16], **(policy_kwargs or {})},
+        **settings | kwargs,
+    )
+
+
+def without_learn(model):
+    model.set_logger(Logger(None, []))
+    return model
+
+
+def learner_state(model):
+    """Weights, targets, statistics and Adam's moments, by name."""
+    state = {}
+    for part, values in model.get_parameters().items():
+        if "param_groups" not in values:
+            state |= values
+            continue
+        for index, moments in values["state"].items():
+            if moments["step"]:  # The fused backend creates the zeros ahead of the first step.
+                state |= {f"{part}.{index}.{name}": value for name, value in moments.items()}
+    if hasattr(model.replay_buffer, "priorities"):
+        state["priorities"] = torch.tensor(model.replay_buffer.priorities)
+    return {name: value.clone() for name, value in state.items()}
+
+
+def assert_identical(first, second):
+    torch.testing.assert_close(learner_state(first), learner_state(second), rtol=0, atol=0)
+
+
+class Interrupt(Exception):
+    pass
+
+
+class At(BaseCallback):
+    """Calls `action(model)` in the middle of one step. Returning False stops training."""
+
+    def __init__(self, step, action):
+        super().__init__()
+        self.step, self.action = step, action
+
+    def _on_step(self):
+        return self.n_calls != self.step or self.action(self.model) is not False
+
+
+def crash(model):
+    raise Interrupt
