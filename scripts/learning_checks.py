@@ -1,7 +1,8 @@
 """Trains each algorithm on tasks that it must solve, and stores one JSON file per check.
 
 A score is the final policy's mean return over 10 deterministic episodes, and a check's figure is
-the median over the seeds. The image checks need `pip install minatar ale-py`.
+the median over the seeds.
+The image checks need `pip install minatar ale-py opencv-python-headless`.
 """
 
 import argparse

@@ -44,6 +44,7 @@ def time_workload(name: str, warm_up: int, rounds: int) -> dict[str, list[float]
     contestants["fused"] = ("ours", cores[:1], "fused")
     if len(cores) > 1:
         contestants["fused, two cores"] = ("ours", cores, "fused")
+    contestants["fused, BLAS"] = ("ours", cores[:1], "blas")
     contestants["torch"] = ("ours", cores[:1], "torch")
     with contextlib.ExitStack() as stack:
         processes = {library: stack.enter_context(new_process()) for library in libraries}

@@ -338,7 +338,8 @@ class ExtrasAlgorithm(Persistence, OffPolicyAlgorithm):
         if fused := self._backend.current(batch_size):
             figures = fused.burst(buffer, gradient_steps)
         else:
-            figures = torch_update.burst(self, buffer, gradient_steps, batch_size)
+            with torch_update.ready_to_train(self.policy, self._backend.plain_relus):
+                figures = torch_update.burst(self, buffer, gradient_steps, batch_size)
         record("train/n_updates", self._n_updates, exclude="tensorboard")
         for name, value in figures.items():
             record(name, value)

@@ -3,6 +3,8 @@
 import logging
 from typing import TYPE_CHECKING
 
+from torch import nn
+
 from sb3_extras._common.arguments import check_choice
 from sb3_extras._common.fused_update import FusedUpdate
 from sb3_extras._fused.support import Unsupported, Watch
@@ -23,6 +25,8 @@ class Backend:
         self._seen: tuple[object, ...] = ()
         self._watch: Watch | None = None
         self._fuses = False
+        # Set if the networks are fully understood, whichever backend runs: their ReLU layers.
+        self.plain_relus: list[nn.Module] | None = None
         self.update: FusedUpdate | None = None
 
     def _obstacle(self) -> str | None:
@@ -52,18 +56,20 @@ class Backend:
         if now == self._seen and not (self._watch and self._watch.changed()):
             return self._fuses
         check_choice("backend", model.backend, ("auto", "fused", "torch"))
-        self.update = self._watch = None
-        self._fuses, self._seen = False, ()
+        self.update, self._fuses, self._seen = None, False, ()
+        obstacle = self._obstacle()
+        relus = [module for module in model.policy.modules() if type(module) is nn.ReLU]
+        self.plain_relus = None if obstacle else [*relus]
         if model.backend != "torch":
-            device = model.policy.device
-            obstacle = self._obstacle() or (device.type != "cpu" and f"the device is {device}")
+            if obstacle is None and (device := model.policy.device).type != "cpu":
+                obstacle = f"the device is {device}"
             if obstacle and model.backend == "fused":
                 raise ValueError(f'backend="fused" is not possible, because {obstacle}')
             if obstacle and obstacle not in self._announced:
                 self._announced.add(obstacle)
                 _log.warning("%s uses the torch backend: %s.", type(model).__name__, obstacle)
             self._fuses = not obstacle
-            self._watch = Watch(model.policy, [*model._optimizers().values()])
+        self._watch = Watch(model.policy, [*model._optimizers().values()])
         self._seen = now
         return self._fuses
 

@@ -1,9 +1,11 @@
 """What the fused updates share: their checks, the burst, and regressing critics."""
 
 import math
+import time
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+import torch
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
@@ -16,6 +18,7 @@ from sb3_extras._fused.lanes import padded
 from sb3_extras._fused.native import Machine, Random
 from sb3_extras._fused.network import Network, backward, forward, plan_network
 from sb3_extras._fused.optimizer import Adam, AdamView, Gradients, descend
+from sb3_extras._fused.pacing import ThreadPacer
 from sb3_extras._fused.support import Unsupported, blocks_of, check_policy
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._replay.uniform import UniformReplayBuffer, by_key
@@ -102,7 +105,7 @@ class FusedUpdate:
 
     def __init__(self, model: Any, batch_size: int, action_inputs: int = 0) -> None:
         self.model, self.batch_size = model, batch_size
-        self.machine = Machine.detect()
+        self.machine, self._pacer = Machine.detect(), ThreadPacer()
         self.gradients: Gradients = {}
         self.optimizers = {
             name: AdamView(optimizer, self.gradients)
@@ -129,16 +132,25 @@ class FusedUpdate:
         """One update on the batch. Returns the critics' loss, and changes nothing if not finite."""
         raise NotImplementedError
 
+    def _update_on(self, threads: int) -> float:
+        self.machine.use_threads(threads if self._pacer.parallel else 1)
+        start = time.perf_counter()
+        loss = self.update()
+        self._pacer.record(time.perf_counter() - start)
+        self.machine.use_threads(1)
+        return loss
+
     def burst(self, buffer: Any, gradient_steps: int) -> dict[str, float]:
         model, reward_scale = self.model, self.model._reward_scale()
         for name, adam in self.optimizers.items():
             adam.refresh(*model._clip_limits(name))
         self.batch.totals.fill(0)
-        with self.machine.following_torch_threads():
+        threads = torch.get_num_threads()
+        with self.machine.blas_limited_to(threads):
             for _ in range(gradient_steps):
                 self._reader.read(model._vec_normalize_env, reward_scale)
                 model._n_updates += 1
-                loss = self.update()
+                loss = self.update() if threads == 1 else self._update_on(threads)
                 if not math.isfinite(loss):
                     raise model._diverged(loss)
                 if self._prioritize:

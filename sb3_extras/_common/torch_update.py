@@ -1,7 +1,9 @@
 """What the torch updates share: the batch, the burst, a gradient step and target networks."""
 
+import contextlib
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -43,9 +45,23 @@ def batch_from(model: Any, samples: Any) -> Batch:
     )
 
 
+@contextlib.contextmanager
+def ready_to_train(policy: Any, plain_relus: list[nn.Module] | None) -> Iterator[None]:
+    """Plain MLPs have no training mode, and no hook that would see their ReLUs work in place."""
+    if plain_relus is None:
+        policy.set_training_mode(True)
+    settings = [vars(relu) for relu in plain_relus or () if not relu.inplace]
+    for each in settings:
+        each["inplace"] = True
+    try:
+        yield
+    finally:
+        for each in settings:
+            each["inplace"] = False
+
+
 def burst(model: Any, buffer: Any, gradient_steps: int, batch_size: int) -> dict[str, float]:
     """Returns the means of the figures to log. Only priorities make it wait for the device."""
-    model.policy.set_training_mode(True)
     history = defaultdict(list)
     # A subclass's `sample` need not know of the extra argument.
     ours = type(buffer).sample is UniformReplayBuffer.sample
@@ -78,10 +94,11 @@ def descend(
     max_value: float | None = None,
 ) -> None:
     """One step. No gradient is computed for the parameters of any other optimizer."""
-    parameters = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
-    if not parameters:
+    every = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    for parameter in every:
+        parameter.grad = None
+    if not (parameters := [parameter for parameter in every if parameter.requires_grad]):
         return
-    optimizer.zero_grad()
     loss.backward(inputs=parameters)
     if max_value is not None:
         nn.utils.clip_grad_value_(parameters, max_value, foreach=True)

@@ -96,13 +96,12 @@ class Machine(Struct):
         sgemm = get_cython_function_address("scipy.linalg.cython_blas", "sgemm")
         return cls(sgemm=sgemm, max_threads=1)
 
-    def following_torch_threads(self) -> contextlib.AbstractContextManager[Any]:
-        threads = torch.get_num_threads()
-        if self.sgemm:
-            return _blas_pools().limit(limits=threads)
-        if threads != self.max_threads and _openmp():
-            self.max_threads = threads
-        return _NOTHING_TO_RESTORE
+    def use_threads(self, count: int) -> None:
+        if count != self.max_threads and vars(self).get("run_parallel"):
+            self.max_threads = count
+
+    def blas_limited_to(self, threads: int) -> contextlib.AbstractContextManager[Any]:
+        return _blas_pools().limit(limits=threads) if self.sgemm else _NOTHING_TO_RESTORE
 
 
 _NOTHING_TO_RESTORE = contextlib.nullcontext()

@@ -4,11 +4,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sb3_extras import DelayedTD3
 from sb3_extras._fused import native
 from sb3_extras._fused.jit import kernel
 from sb3_extras._fused.lanes import padded
 from sb3_extras._fused.network import tanh
+from sb3_extras._fused.pacing import ThreadPacer
 from sb3_extras._fused.product import multiply, plan_product
+from tests.support import assert_identical, small
 
 sizes = st.sampled_from([1, 3, 8, 13, 64, 65, 130, 300])
 
@@ -54,15 +57,31 @@ def test_product_equals_numpy(sparse, rows, depth, columns, turn_left, turn_righ
 def test_threads_do_not_change_a_bit():
     rng, machine, results = np.random.default_rng(0), native.Machine.detect(), []
     left, right = filled(rng, 300, 255, 0.5).T, filled(rng, 300, 200)
+    for threads in (1, 2, 3):
+        results.append(filled(rng, 255, 200))
+        machine.use_threads(threads)
+        run(plan_product(machine, left, right, results[-1]))
+    assert all(np.array_equal(results[0], other) for other in results[1:])
+
+
+def test_a_run_on_two_threads_equals_one_on_one():
+    options = {"batch_size": 128, "policy_kwargs": {"net_arch": [128, 128]}}
+    alone = small(DelayedTD3, **options).learn(150)
+    torch.set_num_threads(2)
     try:
-        for threads in (1, 2, 3):
-            torch.set_num_threads(threads)
-            results.append(filled(rng, 255, 200))
-            with machine.following_torch_threads():
-                run(plan_product(machine, left, right, results[-1]))
+        assert_identical(alone, small(DelayedTD3, **options).learn(150))
     finally:
         torch.set_num_threads(1)
-    assert all(np.array_equal(results[0], other) for other in results[1:])
+
+
+def test_the_pacer_follows_whichever_way_is_quicker():
+    pacer = ThreadPacer()
+    for parallel_seconds, wanted in ((0.002, True), (0.04, False), (0.002, True)):
+        used = []
+        for _ in range(5000):
+            used.append(pacer.parallel)
+            pacer.record(parallel_seconds if pacer.parallel else 0.004)
+        assert used[1000:].count(wanted) > 0.97 * 4000
 
 
 def test_tanh_is_accurate_and_bounded():
