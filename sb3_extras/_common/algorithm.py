@@ -328,9 +328,10 @@ class ExtrasAlgorithm(Persistence, OffPolicyAlgorithm):
         """Run a burst of updates on whichever backend is active."""
         buffer, record = self.replay_buffer, self.logger.record
         self._update_learning_rate(None)
-        if isinstance(buffer, UniformReplayBuffer):
+        kinds = type(buffer).__mro__  # Quicker than `isinstance` on an abstract base class.
+        if UniformReplayBuffer in kinds:
             buffer.n_steps, buffer.gamma = self.n_steps, self.gamma
-        if isinstance(buffer, PrioritizedReplayBuffer) and self.prioritized_replay != "lap":
+        if PrioritizedReplayBuffer in kinds and self.prioritized_replay != "lap":
             start = replay_setup.DEFAULT_BETA if self.priority_beta is None else self.priority_beta
             buffer.beta = 1 - (1 - start) * self._current_progress_remaining
             record("train/priority_beta", buffer.beta)

@@ -26,8 +26,12 @@ class Backend:
         self._watch: Watch | None = None
         self._fuses = False
         # Set if the networks are fully understood, whichever backend runs: their ReLU layers.
-        self.plain_relus: list[nn.Module] | None = None
+        self.plain_relus: list[nn.ReLU] | None = None
         self.update: FusedUpdate | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy of the model must plan views of its own."""
+        return vars(Backend(self._model))
 
     def _obstacle(self) -> str | None:
         try:
@@ -59,7 +63,7 @@ class Backend:
         self.update, self._fuses, self._seen = None, False, ()
         obstacle = self._obstacle()
         relus = [module for module in model.policy.modules() if type(module) is nn.ReLU]
-        self.plain_relus = None if obstacle else [*relus]
+        self.plain_relus = None if obstacle else relus
         if model.backend != "torch":
             if obstacle is None and (device := model.policy.device).type != "cpu":
                 obstacle = f"the device is {device}"

@@ -1,5 +1,6 @@
 """Choosing actions and storing transitions, the two things that SB3's loop asks for each step."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -88,6 +89,8 @@ class Collector:
             chosen = actions.uniform(model._generator, model.n_envs, masks)
         else:
             chosen = model._act(masks)
+            if actions.continuous and _unfit_env(chosen) >= 0:
+                raise model._diverged(math.nan)
             if noise is not None:
                 # As in SB3, noise of one dimension serves all of the action's.
                 noisy = chosen + np.reshape(model._exploration_noise(noise), (model.n_envs, -1))

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_extras._common.normalizer import ABSOLUTE_FLOOR, CLIP, RELATIVE_FLOOR
-from sb3_extras._fused.jit import bind, kernel, kernel_part
+from sb3_extras._fused.jit import bind, kernel
 from sb3_extras._fused.lanes import padded
 from sb3_extras._fused.native import Random, uniform
 from sb3_extras._fused.struct import (
@@ -65,15 +65,6 @@ class _Sampler(Struct):
     copies: Copies
 
 
-@kernel_part
-def _value(copy: Copy, index: int, column: int) -> float:
-    if copy.floats.size:
-        return copy.floats[index, column]
-    if copy.doubles.size:
-        return np.float32(copy.doubles[index, column])  # type: ignore[return-value]
-    return copy.integers[index, column]
-
-
 @kernel
 def run_copies(copies: Copies) -> None:
     for index in range(len(copies.each)):
@@ -83,9 +74,14 @@ def run_copies(copies: Copies) -> None:
             floor = RELATIVE_FLOOR * mean[j] * mean[j] + ABSOLUTE_FLOOR
             scale[j] = 1 / np.sqrt(copy.variance[j] + floor)
         for i in range(len(copy.rows)):
-            out, at = row(copy.target, i), copy.offset
+            out, at, source = row(copy.target, i), copy.offset, copy.rows[i]
             for j in range(copy.width):
-                value = _value(copy, copy.rows[i], j)
+                if copy.floats.size:
+                    value = np.float64(copy.floats[source, j])
+                elif copy.doubles.size:
+                    value = np.float64(np.float32(copy.doubles[source, j]))
+                else:
+                    value = np.float64(copy.integers[source, j])
                 if len(choices):
                     if not 0 <= value < choices[j]:
                         raise ValueError("A discrete observation lies outside its space")

@@ -48,6 +48,8 @@ def algorithm_of(header: dict[str, Any]) -> str:
 def stock_defaults(header: dict[str, Any]) -> dict[str, Any]:
     """The attributes under which a stock model's networks and buffer come out as they were."""
     values: dict[str, Any] = {"normalize_observations": False, "_from_stock": True}
+    if algorithm_of(header) == "DDPG":
+        values["noise_decay"] = 0.0  # Or the updates that it has made would silence its noise.
     if header.get("replay_buffer_class", {}).get("__module__") == _STOCK_BUFFERS:
         options = header.get("replay_buffer_kwargs", {})
         values["replay_buffer_class"] = None

@@ -1,5 +1,6 @@
 """From a model's arguments to its replay buffer, new or loaded."""
 
+import math
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +34,7 @@ def check_arguments(model: "ExtrasAlgorithm") -> None:
     }
     for name, value in given.items():
         if value is not None:
-            check_number(name, value, high=1)
+            check_number(name, value, high=math.inf if name == "priority_eps" else 1)
     if model.prioritized_replay == "lap":
         del given["priority_alpha"]
         refuse_unused("LAP has no importance weights and a fixed floor", **given)

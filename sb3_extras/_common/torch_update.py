@@ -46,7 +46,7 @@ def batch_from(model: Any, samples: Any) -> Batch:
 
 
 @contextlib.contextmanager
-def ready_to_train(policy: Any, plain_relus: list[nn.Module] | None) -> Iterator[None]:
+def ready_to_train(policy: Any, plain_relus: list[nn.ReLU] | None) -> Iterator[None]:
     """Plain MLPs have no training mode, and no hook that would see their ReLUs work in place."""
     if plain_relus is None:
         policy.set_training_mode(True)

@@ -16,6 +16,7 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
     """Draws transitions in proportion to `max(|TD error| + eps, floor) ** alpha` (Schaul 2016).
 
     It takes `ReplayBuffer`'s arguments, and `sample` adds `weights` and `indices` to its fields.
+    New transitions get the highest priority so far, so that each is seen soon.
 
     :param alpha: 0 samples uniformly, 1 in full proportion.
     :param beta: the exponent of the importance weights. Set the attribute to anneal it.
@@ -71,20 +72,6 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
         view = sum_tree.leaves(self.ring.tree)[: self.size() * self.n_envs]
         view.flags.writeable = False
         return view
-
-    def add(
-        self,
-        obs: Any,
-        next_obs: Any,
-        action: np.ndarray,
-        reward: np.ndarray,
-        done: np.ndarray,
-        infos: list[dict[str, Any]],
-    ) -> None:
-        """New transitions get the highest priority so far, so that each is seen soon."""
-        first, ring = self.pos * self.n_envs, self.ring
-        super().add(obs, next_obs, action, reward, done, infos)
-        sum_tree.fill(ring.tree, first, self.n_envs, ring.highest_priority.item())
 
     def _mask_latest(self, masks: np.ndarray, next_masks: np.ndarray, known: np.ndarray) -> None:
         super()._mask_latest(masks, next_masks, known)

@@ -38,20 +38,25 @@ def resum_range(tree: np.ndarray, first: int, count: int) -> None:
 @kernel
 def resum(tree: np.ndarray, indices: np.ndarray) -> None:
     """Bring the ancestors of the leaves `indices` up to date."""
-    base, level = len(tree) // 2, 1
+    base, level, highest = len(tree) // 2, 1, 0
+    for i in range(len(indices)):
+        highest = max(highest, indices[i])
     while base >> level:
-        for i in range(len(indices)):
+        # Once all paths have met, one is enough.
+        for i in range(len(indices) if highest >> level else min(len(indices), 1)):
             node = np.uint64((base + indices[i]) >> level)
             tree[node] = tree[node + node] + tree[node + node + np.uint64(1)]
         level += 1
 
 
 @kernel
-def find(tree: np.ndarray, masses: np.ndarray, found: np.ndarray) -> None:
+def find(tree: np.ndarray, filled: int, masses: np.ndarray, found: np.ndarray) -> None:
     """Find the leaf in which each cumulative mass falls, using up `masses`."""
     base = remaining = len(tree) // 2
+    while remaining >= 2 * filled:  # Start at the smallest subtree that holds every filled leaf.
+        remaining >>= 1
     for i in range(len(found)):
-        found[i] = 1
+        found[i] = base // remaining
     while remaining > 1:
         for i in range(len(found)):
             child = np.uint64(2 * found[i])

@@ -1,5 +1,6 @@
 """The replay buffer of all four algorithms. Saved buffers name this module, so it must stay."""
 
+import functools
 import math
 import os
 from typing import Any, NamedTuple
@@ -11,13 +12,14 @@ from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_extras._fused.jit import bind
 from sb3_extras._replay.observations import (
     Column,
     SharedFrames,
     least_bytes_per_transition,
     new_columns,
 )
-from sb3_extras._replay.windows import Ring, Windows, draw, measure
+from sb3_extras._replay.windows import Ring, Windows, draw, measure, open_slot
 
 BUFFER_FORMAT = 1
 
@@ -44,6 +46,12 @@ def by_key(value: Any) -> dict[Any, Any]:
 
 def _without_key(values: dict[Any, Any]) -> Any:
     return values.get(None, values)
+
+
+def _put(column: Column, slot: int, values: Any) -> None:
+    shape = column.shape[1:]
+    fits = getattr(values, "shape", None) == shape
+    column[slot] = values if fits else np.asarray(values).reshape(shape)
 
 
 def _physical_memory() -> float:
@@ -121,6 +129,10 @@ class UniformReplayBuffer(ReplayBuffer):
         self.ring = Ring(n_envs=self.n_envs, **flat)
         self._windows: Windows | None = None
 
+    @functools.cached_property
+    def _open_slot(self) -> Any:
+        return bind(open_slot, self.ring)
+
     def add(
         self,
         obs: Any,
@@ -132,14 +144,11 @@ class UniformReplayBuffer(ReplayBuffer):
     ) -> None:
         slot = self.pos
         for key, (column, next_column) in self.columns.items():
-            first, second = (obs, next_obs) if key is None else (obs[key], next_obs[key])
-            shape = column.shape[1:]
-            column[slot] = np.asarray(first).reshape(shape)
-            next_column[slot] = np.asarray(second).reshape(shape)
-        self.actions[slot] = np.asarray(action).reshape(self.n_envs, self.action_dim)
+            _put(column, slot, obs if key is None else obs[key])
+            _put(next_column, slot, next_obs if key is None else next_obs[key])
+        _put(self.actions, slot, action)
         self.rewards[slot], self.dones[slot] = reward, done
-        self.timeouts[slot] = self.cuts[slot] = self.unusable[slot] = False
-        if self.handle_timeout_termination and any(self.dones[slot].tolist()):
+        if self._open_slot(slot) and self.handle_timeout_termination:
             self.timeouts[slot] = [bool(info.get("TimeLimit.truncated")) for info in infos]
         if self.illegal.size:
             self.illegal[slot] = False
@@ -226,14 +235,8 @@ class UniformReplayBuffer(ReplayBuffer):
 
     def __getstate__(self) -> dict[str, Any]:
         """Views of the filled part only, which pickle writes without copying."""
-        derived = {
-            *self._ARRAYS,
-            "observations",
-            "next_observations",
-            "columns",
-            "ring",
-            "_windows",
-        }
+        derived = {*self._ARRAYS, "observations", "next_observations", "columns"}
+        derived |= {"ring", "_windows", "_open_slot"}
         return {
             "format": BUFFER_FORMAT,
             "attributes": {name: v for name, v in vars(self).items() if name not in derived},

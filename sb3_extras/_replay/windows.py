@@ -39,6 +39,18 @@ class Windows(Struct):
 
 
 @kernel
+def open_slot(ring: Ring, slot: int) -> bool:
+    """Clear a new slot's flags and give it the highest priority. Tells if any env is done."""
+    first, any_done = slot * ring.n_envs, False
+    for index in range(first, first + ring.n_envs):
+        ring.timeouts[index], ring.cuts[index], ring.unusable[index] = 0, False, False
+        any_done |= ring.dones[index] != 0
+    if len(ring.tree):
+        sum_tree.fill(ring.tree, first, ring.n_envs, ring.highest_priority[0])
+    return any_done
+
+
+@kernel
 def draw(ring: Ring, windows: Windows, filled: int, beta: float) -> None:
     """Turn `windows.draws`, uniform in [0, 1), into indices and importance weights."""
     draws, indices, size = windows.draws, windows.indices, len(windows.draws)
@@ -49,7 +61,7 @@ def draw(ring: Ring, windows: Windows, filled: int, beta: float) -> None:
         return
     for i in range(size):  # One draw from each equal slice of the total (Schaul 2016, B.2.1).
         draws[i] = (i + draws[i]) / size * ring.tree[1]
-    sum_tree.find(ring.tree, draws, indices)
+    sum_tree.find(ring.tree, filled, draws, indices)
     base, lowest = len(ring.tree) // 2, np.inf
     for i in range(size):
         lowest = min(lowest, ring.tree[base + indices[i]])
@@ -77,8 +89,8 @@ def measure(
             discount *= gamma
             if step == n_steps - 1 or ring.dones[index] or ring.cuts[index]:
                 break
-            following = (index + ring.n_envs) % capacity
-            if following // ring.n_envs == position or ring.unusable[following]:
+            following = index + ring.n_envs - (capacity if index + ring.n_envs >= capacity else 0)
+            if 0 <= following - position * ring.n_envs < ring.n_envs or ring.unusable[following]:
                 break
             index = following
         terminated = ring.dones[index] != 0 and ring.timeouts[index] == 0

@@ -143,6 +143,16 @@ def test_a_diverged_loss_does_not_reach_the_priorities(cls, backend):
 
 
 @pytest.mark.parametrize("cls", [ACOff, DelayedTD3])
+def test_a_diverged_actor_sends_nothing_to_the_env(cls, backend):
+    env = Random(BOX)
+    model = small(cls, env, backend=backend).learn(15)
+    [*model.actor.parameters()][-1].data.fill_(np.nan)
+    with pytest.raises(ValueError, match="diverged at step 15"):
+        model.learn(5, reset_num_timesteps=False)
+    assert len(env.taken) == 15
+
+
+@pytest.mark.parametrize("cls", [ACOff, DelayedTD3])
 @pytest.mark.parametrize(
     "actions",
     [

@@ -1,3 +1,4 @@
+import copy
 import io
 import json
 import threading
@@ -74,6 +75,22 @@ def test_set_parameters_shares_no_tensor(cls, backend):
     second.set_parameters(first.get_parameters())
     second.learn(15)
     assert_identical(first, twin)
+
+
+@each_class
+def test_a_deep_copy_trains_on_its_own(cls):
+    original, untouched = (small(cls).learn(15) for _ in range(2))
+    duplicate = copy.deepcopy(original).learn(10, reset_num_timesteps=False)
+    assert_identical(original, untouched)
+    assert_identical(duplicate, untouched.learn(10, reset_num_timesteps=False))
+
+
+def test_a_file_s_optimizer_flags_and_tuples_do_no_harm(tmp_path):
+    options = {"net_arch": [8, 8], "optimizer_kwargs": {"betas": (0.8, 0.9)}}
+    small(sb3.DDPG, Random(BOX), policy_kwargs=options).learn(15).save(tmp_path / "model")
+    model = OUDDPG.load(tmp_path / "model", Random(BOX), train_freq=[2, "step"]).learn(20)
+    assert model.actor.optimizer.param_groups[0]["fused"]
+    assert (model.active_backend, model._n_updates, model.current_noise_scale) == ("fused", 10, 1)
 
 
 def test_load_leaves_the_global_generators_alone_and_allocates_no_buffer(tmp_path):

@@ -100,7 +100,8 @@ def test_n_step_worked_values(second_end, expected):
 def test_rounding_never_reaches_an_empty_slot(errors):
     buffer = with_priorities(errors, size=500)
     total, found = buffer.ring.tree[1], np.zeros(4, np.int64)
-    sum_tree.find(buffer.ring.tree, np.array([0, np.nextafter(total, 0), total, 2 * total]), found)
+    masses = np.array([0, np.nextafter(total, 0), total, 2 * total])
+    sum_tree.find(buffer.ring.tree, len(errors), masses, found)
     assert (buffer.priorities[found] > 0).all()
 
 
