@@ -108,7 +108,7 @@ class FusedUpdate:
         self.machine, self._pacer = Machine.detect(), ThreadPacer()
         self.gradients: Gradients = {}
         self.optimizers = {
-            name: AdamView(optimizer, self.gradients)
+            name: AdamView(self.machine, optimizer, self.gradients)
             for name, optimizer in model._optimizers().items()
         }
         self.random, self.n_features = Random.of(model._generator), n_features(model)

@@ -27,7 +27,7 @@ class Batch(NamedTuple):
     next_action_masks: Tensor | None
 
 
-def batch_from(model: Any, samples: Any) -> Batch:
+def batch_from(model: Any, samples: Any, reward_scale: float = 1.0) -> Batch:
     """Takes SB3's samples too, which have neither weights nor masks, and perhaps no discounts."""
     discounts, rewards = getattr(samples, "discounts", None), samples.rewards.float()
     actions = samples.actions.float() if model._actions.continuous else samples.actions.long()
@@ -36,7 +36,7 @@ def batch_from(model: Any, samples: Any) -> Batch:
     return Batch(
         observations=samples.observations,
         actions=actions,
-        rewards=rewards * model._reward_scale(),
+        rewards=rewards * reward_scale,
         discounts=(1 - samples.dones) * (model.gamma if discounts is None else discounts),
         next_observations=samples.next_observations,
         weights=samples.weights if hasattr(samples, "weights") else torch.ones_like(rewards),
@@ -62,14 +62,14 @@ def ready_to_train(policy: Any, plain_relus: list[nn.ReLU] | None) -> Iterator[N
 
 def burst(model: Any, buffer: Any, gradient_steps: int, batch_size: int) -> dict[str, float]:
     """Returns the means of the figures to log. Only priorities make it wait for the device."""
-    history = defaultdict(list)
+    history, reward_scale = defaultdict(list), model._reward_scale()
     # A subclass's `sample` need not know of the extra argument.
     ours = type(buffer).sample is UniformReplayBuffer.sample
     options = {"generator": model._generator} if ours else {}
     for _ in range(gradient_steps):
         samples = buffer.sample(batch_size, env=model._vec_normalize_env, **options)
         model._n_updates += 1
-        errors, figures = model._torch_update(batch_from(model, samples))
+        errors, figures = model._torch_update(batch_from(model, samples, reward_scale))
         if isinstance(buffer, PrioritizedReplayBuffer):
             errors = errors.cpu().numpy()
             if not math.isfinite(largest := abs(errors).max()):

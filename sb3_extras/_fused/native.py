@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import get_cython_function_address, intrinsic
 from threadpoolctl import ThreadpoolController
 
-from sb3_extras._fused.jit import kernel_part
+from sb3_extras._fused.jit import c_function, kernel_part
 from sb3_extras._fused.struct import Struct
 
 
@@ -105,3 +105,35 @@ class Machine(Struct):
 
 
 _NOTHING_TO_RESTORE = contextlib.nullcontext()
+
+
+class Team(Struct):
+    """Runs one compiled function on as many threads as are allowed and worth waking."""
+
+    machine: Machine
+    worker: int
+    useful_threads: int
+
+    @classmethod
+    def of(cls, machine: Machine, worker: Any, job_type: Any, useful_threads: int) -> "Team":
+        address = c_function(worker, job_type._numba_type_).address
+        return cls(machine=machine, worker=address, useful_threads=useful_threads)
+
+
+@kernel_part
+def run(team: Team, job: Struct) -> None:
+    threads = min(team.useful_threads, team.machine.max_threads)
+    if threads > 1:
+        call(team.machine.run_parallel, (team.worker, job, threads, 0))
+    else:
+        call(team.worker, (job,))
+
+
+@kernel_part
+def own_share(team: Team, length: int, unit: int) -> tuple[int, int]:
+    """The calling thread's part of `range(length)`, which starts at a multiple of `unit`."""
+    if min(team.useful_threads, team.machine.max_threads) <= 1:
+        return 0, length
+    index, count = call(team.machine.thread_index, ()), call(team.machine.thread_count, ())
+    units = -(-length // unit)
+    return units * index // count * unit, min(units * (index + 1) // count * unit, length)

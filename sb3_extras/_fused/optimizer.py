@@ -1,22 +1,30 @@
 """Gradient clipping, Adam and Polyak averaging, on views of torch's own tensors."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import torch
 
 from sb3_extras._fused.jit import kernel, kernel_part
 from sb3_extras._fused.lanes import padded
+from sb3_extras._fused.native import Machine, Team, own_share, run
 from sb3_extras._fused.struct import Struct, Vector
 
 Gradients = dict[torch.Tensor, np.ndarray]
 
 # The moments of a dead unit decay towards denormal numbers, which are slow on many processors.
 _NEGLIGIBLE = np.float32(1e-32)
+_PARAMETERS_PER_THREAD = 16_000
+_CHUNK = 256  # Threads take whole chunks, so that the same entries are vectorised for any number.
 
 
 def flat_view(tensor: torch.Tensor) -> np.ndarray:
     return tensor.detach().view(-1).numpy()
+
+
+def _team(machine: Machine, worker: Any, job_type: type, arrays: list[np.ndarray]) -> Team:
+    return Team.of(machine, worker, job_type, sum(map(len, arrays)) // _PARAMETERS_PER_THREAD)
 
 
 class Settings(Struct):
@@ -39,12 +47,16 @@ class Adam(Struct):
     slots: list[Slot]
     max_norm: float  # 0 turns either kind of clipping off.
     max_value: float
+    scale: Vector  # What the clipping by norm multiplies this step's gradient with.
+    team: Team
 
 
 class AdamView:
     """Keeps an `Adam` struct in step with the torch optimizer whose state it works on."""
 
-    def __init__(self, optimizer: torch.optim.Optimizer, gradients: Gradients) -> None:
+    def __init__(
+        self, machine: Machine, optimizer: torch.optim.Optimizer, gradients: Gradients
+    ) -> None:
         self._groups = [(group, Settings()) for group in optimizer.param_groups]
         self._seen: list[object] = []
         slots = []
@@ -60,7 +72,8 @@ class AdamView:
                 slot.mean, slot.square = flat_view(state["exp_avg"]), flat_view(state["exp_avg_sq"])
                 slot.step, slot.settings = flat_view(state["step"]), settings
                 slots.append(slot)
-        self.struct = Adam(slots=slots)
+        self.struct = Adam(slots=slots, scale=np.ones(1, np.float32))
+        self.struct.team = _team(machine, _step_share, Adam, [slot.values for slot in slots])
 
     def refresh(self, max_norm: float | None, max_value: float | None) -> None:
         current: list[object] = [max_norm, max_value]
@@ -79,7 +92,7 @@ class AdamView:
 def descend(adam: Adam) -> None:
     """Clip by value, then by norm, then take one step."""
     limit = np.float32(adam.max_value if adam.max_value else np.inf)
-    scale = np.float32(1)
+    adam.scale[0] = 1
     if adam.max_norm:
         norm_squared = 0.0
         for index in range(len(adam.slots)):
@@ -87,17 +100,24 @@ def descend(adam: Adam) -> None:
             for i in range(len(gradient)):
                 size = np.float64(limit if abs(gradient[i]) > limit else gradient[i])
                 norm_squared += size * size
-        scale = np.float32(min(1.0, adam.max_norm / (np.sqrt(norm_squared) + 1e-6)))
+        adam.scale[0] = min(1.0, adam.max_norm / (np.sqrt(norm_squared) + 1e-6))
+    for index in range(len(adam.slots)):
+        adam.slots[index].step[0] += 1
+    run(adam.team, adam)
+
+
+def _step_share(adam: Adam) -> None:
+    limit, scale = np.float32(adam.max_value if adam.max_value else np.inf), adam.scale[0]
     for index in range(len(adam.slots)):
         slot = adam.slots[index]
         settings, zero = slot.settings, np.float32(0)
-        slot.step[0] += 1
         rate = np.float32(settings.rate / (1 - settings.beta1 ** np.float64(slot.step[0])))
         unbias = np.float32(1 / np.sqrt(1 - settings.beta2 ** np.float64(slot.step[0])))
         gain1, gain2 = np.float32(1 - settings.beta1), np.float32(1 - settings.beta2)
         epsilon = np.float32(settings.epsilon)
         values, gradient, means, squares = slot.values, slot.gradient, slot.mean, slot.square
-        for i in range(len(values)):
+        start, stop = own_share(adam.team, len(values), _CHUNK)
+        for i in range(np.uint64(start), np.uint64(stop)):
             g = gradient[i]
             g = (limit if g > limit else -limit if g < -limit else g) * scale
             mean = means[i] + (g - means[i]) * gain1
@@ -114,21 +134,32 @@ class Follower(Struct):
 
 class Targets(Struct):
     followers: list[Follower]
+    tau: Vector
+    team: Team
 
 
-def plan_targets(pairs: Iterable[tuple[torch.nn.Module, torch.nn.Module]]) -> Targets:
+def plan_targets(
+    machine: Machine, pairs: Iterable[tuple[torch.nn.Module, torch.nn.Module]]
+) -> Targets:
     followers = [
         Follower(source=flat_view(source), target=flat_view(target))
         for online, trailing in pairs
         for source, target in zip(online.parameters(), trailing.parameters(), strict=True)
     ]
-    return Targets(followers=followers)
+    team = _team(machine, _follow_share, Targets, [each.target for each in followers])
+    return Targets(followers=followers, tau=np.zeros(1, np.float32), team=team)
 
 
 @kernel
 def follow(targets: Targets, tau: float) -> None:
-    share = np.float32(tau)
+    targets.tau[0] = tau
+    run(targets.team, targets)
+
+
+def _follow_share(targets: Targets) -> None:
+    tau = targets.tau[0]
     for index in range(len(targets.followers)):
         source, target = targets.followers[index].source, targets.followers[index].target
-        for i in range(len(target)):
-            target[i] = source[i] if tau == 1 else target[i] + share * (source[i] - target[i])
+        start, stop = own_share(targets.team, len(target), _CHUNK)
+        for i in range(np.uint64(start), np.uint64(stop)):
+            target[i] = source[i] if tau == 1 else target[i] + tau * (source[i] - target[i])

@@ -8,9 +8,9 @@ import numpy as np
 from numba import types
 
 from sb3_extras._fused import lanes
-from sb3_extras._fused.jit import c_function, kernel_part
+from sb3_extras._fused.jit import kernel_part
 from sb3_extras._fused.lanes import TILE, WIDTH
-from sb3_extras._fused.native import Machine, call
+from sb3_extras._fused.native import Machine, Team, call, own_share, run
 from sb3_extras._fused.struct import Integers, StridedMatrix, Struct, Vector, on_stack, row
 
 _ROW_BLOCK = 256  # Keeps a block of `left` and of `out` in the L2 cache.
@@ -36,19 +36,17 @@ class Product(Struct):
     relu: bool
     transposed_left: StridedMatrix  # If set, `left` is only room for a copy of it.
     blas_arguments: Integers
-    useful_threads: int
-    worker: int
-    machine: Machine
+    team: Team
 
 
 def plan_product(
     machine: Machine, left: np.ndarray, right: np.ndarray, out: np.ndarray, **finish: object
 ) -> Product:
     (rows, depth), columns = left.shape, right.shape[1]
-    product = Product(left=left, right=right, out=out, machine=machine, **finish)
-    product.useful_threads = max(1, rows * depth * max(columns, 16) // _WORK_PER_THREAD)
+    product = Product(left=left, right=right, out=out, **finish)
     worker = _multiply_with_blas if machine.sgemm else _multiply_share
-    product.worker = c_function(worker, Product._numba_type_).address
+    work = rows * depth * max(columns, 16)
+    product.team = Team.of(machine, worker, Product, work // _WORK_PER_THREAD)
     if machine.sgemm:
         product.blas_arguments = _blas_arguments(left, right, out)
     elif left.strides[1] != _FLOAT_BYTES:
@@ -58,21 +56,13 @@ def plan_product(
 
 @kernel_part
 def multiply(product: Product) -> None:
-    machine = product.machine
-    threads = min(product.useful_threads, machine.max_threads)
-    if threads > 1:
-        call(machine.run_parallel, (product.worker, product, threads, 0))
-    else:
-        call(product.worker, (product,))
+    run(product.team, product)
 
 
 def _multiply_share(product: Product) -> None:
     """Compute the calling thread's share of the rows."""
-    machine, rows = product.machine, product.out.shape[0]
-    start, stop = 0, rows
-    if min(product.useful_threads, machine.max_threads) > 1:
-        index, count = call(machine.thread_index, ()), call(machine.thread_count, ())
-        start, stop = rows * index // count, rows * (index + 1) // count
+    rows = product.out.shape[0]
+    start, stop = own_share(product.team, rows, 1)
     narrow = rows < _FEW_ROWS or product.out.shape[1] < _FEW_COLUMNS
     for first in range(start, stop, _ROW_BLOCK):
         last = min(first + _ROW_BLOCK, stop)
@@ -184,7 +174,7 @@ def _blas_arguments(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> np.
 def _multiply_with_blas(product: Product) -> None:
     a, out = product.blas_arguments, product.out
     call(
-        product.machine.sgemm,
+        product.team.machine.sgemm,
         (a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12]),
     )
     bias, zero = product.bias, np.float32(0)

@@ -242,7 +242,7 @@ class FusedACOff(FusedUpdate):
         )
         if model._actions.continuous:
             self._update.log_std_gradient = self.gradients[policy.actor.log_std]
-        self._targets = plan_targets([(critic, policy.critic_target)])
+        self._targets = plan_targets(self.machine, [(critic, policy.critic_target)])
         illegal = np.zeros((model.n_envs, model._actions.n_choices), np.float32)
         self._acting = self._draws(self.acting_inputs, illegal, 1)
         self._act = bind(_act, self.observations.copies, self._acting)

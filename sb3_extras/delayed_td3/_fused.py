@@ -92,7 +92,8 @@ class FusedTD3(FusedUpdate):
             actor_adam=self.optimizers["actor"].struct,
             critic_adam=self.optimizers["critic"].struct,
             targets=plan_targets(
-                [(policy.actor, policy.actor_target), (policy.critic, policy.critic_target)]
+                self.machine,
+                [(policy.actor, policy.actor_target), (policy.critic, policy.critic_target)],
             ),
         )
         connect(self.machine, critics[0], update.critics[0], update.actor)
