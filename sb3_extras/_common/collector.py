@@ -53,7 +53,7 @@ class Collector:
         """Called at the start of `learn`, once the env has an observation."""
         model, self.masks = self._model, None
         assert model.env is not None
-        buffer, wrapper = model.replay_buffer, model._vec_normalize_env
+        buffer, wrapper = model.replay_buffer, self._observation_wrapper()
         if wrapper is not None and _shapes(wrapper) != _shapes(model):
             raise ValueError(
                 "A wrapper outside VecNormalize changes the observations' shape, so raw ones "
@@ -71,6 +71,10 @@ class Collector:
             if not isinstance(model.policy, ExtrasPolicy):
                 raise ValueError("Action masks need one of sb3_extras' policies, or a subclass")
             self.masks = self._current_masks()
+
+    def _observation_wrapper(self) -> Any:
+        wrapper = self._model._vec_normalize_env
+        return wrapper if wrapper is not None and wrapper.norm_obs else None
 
     def _current_masks(self) -> np.ndarray:
         model = self._model
@@ -129,11 +133,11 @@ class Collector:
         infos: list[dict[str, Any]],
     ) -> None:
         model = self._model
-        wrapper = model._vec_normalize_env
         raw_obs, raw_new_obs, raw_rewards = model._last_obs, new_obs, rewards
-        if wrapper is not None:
-            raw_obs, raw_new_obs = model._last_original_obs, wrapper.get_original_obs()
+        if (wrapper := model._vec_normalize_env) is not None:
             raw_rewards = wrapper.old_reward
+            if wrapper.norm_obs:
+                raw_obs, raw_new_obs = model._last_original_obs, wrapper.get_original_obs()
         self._refuse_unfit("observation", raw_new_obs)
         self._refuse_unfit("reward", raw_rewards)
         ended = dones.nonzero()[0]
@@ -151,7 +155,7 @@ class Collector:
 
     def _true_next(self, new_obs: Any, ended: np.ndarray, infos: list[dict[str, Any]]) -> Any:
         """An env that ended has been reset already, and left its last observation in `info`."""
-        wrapper = self._model._vec_normalize_env
+        wrapper = self._observation_wrapper()
         columns = {key: values.copy() for key, values in by_key(new_obs).items()}
         for env in ended:
             if (last := infos[env].get("terminal_observation")) is None:

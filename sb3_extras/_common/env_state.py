@@ -90,12 +90,15 @@ class Replayable(gym.Wrapper):
         )
 
 
+def is_gymnasium_simulator(env: gym.Env) -> bool:
+    return type(env.unwrapped).__module__.startswith("gymnasium.envs.")
+
+
 def prepare_env(env: Any, verbose: int) -> Any:
     """Makes an env from its id, and puts the recorder of an opted-in env outside the others."""
     if isinstance(env, str):
         env = maybe_make_env(env, verbose)
-        own_simulator = type(env.unwrapped).__module__.startswith("gymnasium.envs.")
-        return Replayable(Monitor(env)) if own_simulator else env
+        return Replayable(Monitor(env)) if is_gymnasium_simulator(env) else env
     if not isinstance(env, gym.Env) or not is_wrapped(env, Replayable):
         return env
     inner = env.env if isinstance(env, Replayable) else env
@@ -107,7 +110,7 @@ def _layers(env: Any) -> list[Any]:
     return [env, *_layers(env.venv)] if isinstance(env, vec_env.VecEnvWrapper) else []
 
 
-def _obstacle(env: vec_env.VecEnv) -> str | None:
+def obstacle_to_restoring(env: vec_env.VecEnv) -> str | None:
     for layer in _layers(env):
         if type(layer) not in _EPISODE_STATE:
             return f"the state of {type(layer).__name__} is unknown"
@@ -118,7 +121,7 @@ def _obstacle(env: vec_env.VecEnv) -> str | None:
 
 
 def capture(env: vec_env.VecEnv) -> dict[str, Any]:
-    state: dict[str, Any] = {"obstacle": _obstacle(env), "normalizer": None}
+    state: dict[str, Any] = {"obstacle": obstacle_to_restoring(env), "normalizer": None}
     if (wrapper := vec_env.unwrap_vec_normalize(env)) is not None:
         names = (*_NORMALIZER_SETTINGS, *_NORMALIZER_STATE)
         state["normalizer"] = {name: vars(wrapper)[name] for name in names if name in vars(wrapper)}
@@ -153,7 +156,7 @@ def restore(env: vec_env.VecEnv, state: dict[str, Any]) -> str | None:
     if (wrapper is None) != (state["normalizer"] is None):
         had = "had none" if wrapper else "had one"
         raise ValueError(f"The env must match the run's in its VecNormalize, and the run {had}")
-    obstacle = state["obstacle"] or _obstacle(env) or _replay(env, state)
+    obstacle = state["obstacle"] or obstacle_to_restoring(env) or _replay(env, state)
     if wrapper is not None:
         vars(wrapper).update(copy.deepcopy(state["normalizer"]))
     return obstacle

@@ -35,6 +35,8 @@ def check_spaces(
             raise UnsupportedSpaceError(
                 f"{part} observations are not supported. Use a flat Dict, or FlattenObservation."
             )
+        if isinstance(part, spaces.Box) and not part.shape:
+            raise UnsupportedSpaceError(f"{part} has no axis. Wrap the env in FlattenObservation.")
         if np.any(getattr(part, "start", 0)) or np.ndim(getattr(part, "nvec", 0)) > 1:
             raise UnsupportedSpaceError(
                 f"SB3's networks need discrete observations of one axis that start at 0, not "

@@ -55,7 +55,7 @@ class CheckpointedRun(Run):
         self.callbacks = [*self.callbacks, self.checkpoint]
 
     def learn(self, model: Any) -> None:
-        if obstacle := env_state._obstacle(model.env):
+        if obstacle := env_state.obstacle_to_restoring(model.env):
             warnings.warn(
                 f"A resumed run will start a new episode: the env cannot be restored, because "
                 f"{obstacle}. A simulator can opt in with `env_wrapper: sb3_extras.Replayable`.",
@@ -102,6 +102,5 @@ class ResumedRun(CheckpointedRun):
 def _replayable_if_allowed(wrap: Callable[[gym.Env], gym.Env] | None, env: gym.Env) -> gym.Env:
     """An env that is not one of Gymnasium's simulators may be a robot, so it has to opt in."""
     env = wrap(env) if wrap else env
-    own_simulator = type(env.unwrapped).__module__.startswith("gymnasium.envs.")
-    allowed = own_simulator or is_wrapped(env, Replayable)
+    allowed = env_state.is_gymnasium_simulator(env) or is_wrapped(env, Replayable)
     return Replayable(env) if allowed and not isinstance(env, Replayable) else env

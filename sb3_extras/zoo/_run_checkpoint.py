@@ -64,7 +64,7 @@ def _evaluation_state(evaluator: EvalCallback) -> dict[str, Any]:
     """As plain values. Every evaluation starts with a reset, so its envs need no replay."""
     state = {name: _plain(getattr(evaluator, name)) for name in _EVALUATION_STATE}
     env = evaluator.eval_env
-    restorable = evaluator.evaluations_timesteps and not env_state._obstacle(env)
+    restorable = evaluator.evaluations_timesteps and not env_state.obstacle_to_restoring(env)
     generators = env.get_attr("np_random") if restorable else []
     return state | {"generators": [each.bit_generator.state for each in generators]}
 

@@ -37,6 +37,7 @@ def test_positional_arguments_are_the_stock_peer_s(cls, peer):
         (ACOff, Random(spaces.Tuple([DISCRETE])), "Flatten"),
         (ACOff, Random(spaces.Box(-np.inf, 1)), "finite"),
         (PERDQN, Random(observations=spaces.Discrete(3, start=1)), "start at 0"),
+        (PERDQN, Random(observations=spaces.Box(0, 1, ())), "no axis"),
     ],
 )
 def test_unsupported_spaces(cls, env, advice):

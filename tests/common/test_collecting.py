@@ -6,7 +6,7 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3
@@ -255,6 +255,16 @@ def test_cnn_policy_trains_its_extractor(cls):
     before = weight.clone()
     assert model.learn(14).active_backend == "torch"
     assert not torch.equal(weight, before)
+
+
+def test_frames_stacked_outside_vec_normalize():
+    def stacked(**options):
+        return VecFrameStack(VecNormalize(make_vec_env(Random), **options), 2)
+
+    buffer = small(PERDQN, stacked(norm_obs=False)).learn(20).replay_buffer
+    np.testing.assert_array_equal(buffer.next_observations[..., :3], buffer.observations[..., 3:])
+    with pytest.raises(ValueError, match="Put VecNormalize outermost"):
+        small(PERDQN, stacked()).learn(20)
 
 
 def test_our_wrapper_steps_like_sb3_s():
