@@ -30,10 +30,12 @@ MountainCarContinuous-v0:
   n_timesteps: 50_000
   policy: MlpPolicy
 
-# Carried over: the class's defaults.
+# Tuned: the best of three settings, each on one or two seeds.
 LunarLander-v3:
-  n_timesteps: 150_000
+  n_timesteps: 200_000
   policy: MlpPolicy
+  gamma: 0.995
+  learning_rate: lin_1.5e-3
 
 # Carried over from the zoo's SAC settings.
 LunarLanderContinuous-v3:
