@@ -6,6 +6,7 @@ The image checks need `pip install minatar ale-py opencv-python-headless`.
 """
 
 import argparse
+import gc
 import importlib
 import json
 import statistics
@@ -175,10 +176,10 @@ def atari_memory(steps: int = 3000) -> dict[str, Any]:
     PERDQN("CnnPolicy", env, buffer_size=100, batch_size=2).learn(110)  # Loads the kernels.
     tracemalloc.start()
     model = PERDQN("CnnPolicy", env, buffer_size=steps, batch_size=32, train_freq=32, seed=0)
-    frames = model.learn(steps + 500).replay_buffer
-    model._backend = model.replay_buffer = None
+    buffer = model.learn(steps + 500).replay_buffer
+    gc.collect()
     held = tracemalloc.get_traced_memory()[0]
-    del frames
+    vars(buffer).clear()
     each = round((held - tracemalloc.get_traced_memory()[0]) / steps)
     tracemalloc.stop()
     return {"updates": model._n_updates, "bytes_per_transition": each, "passed": 0 < each <= 8000}

@@ -27,6 +27,14 @@ class Batch(NamedTuple):
     next_action_masks: Tensor | None
 
 
+def _aligned(observations: Any) -> Any:
+    """Torch aligns its own memory alike in every run. A product's last bit can depend on that."""
+    if isinstance(observations, dict):
+        return {key: _aligned(values) for key, values in observations.items()}
+    borrowed = observations.is_cpu and observations.dtype == torch.float32
+    return observations.clone() if borrowed else observations
+
+
 def batch_from(model: Any, samples: Any, reward_scale: float = 1.0) -> Batch:
     """Takes SB3's samples too, which have neither weights nor masks, and perhaps no discounts."""
     discounts, rewards = getattr(samples, "discounts", None), samples.rewards.float()
@@ -34,11 +42,11 @@ def batch_from(model: Any, samples: Any, reward_scale: float = 1.0) -> Batch:
     if model._actions.has_start:
         actions = actions - torch.as_tensor(model._actions.start, device=actions.device)
     return Batch(
-        observations=samples.observations,
+        observations=_aligned(samples.observations),
         actions=actions,
         rewards=rewards * reward_scale,
         discounts=(1 - samples.dones) * (model.gamma if discounts is None else discounts),
-        next_observations=samples.next_observations,
+        next_observations=_aligned(samples.next_observations),
         weights=samples.weights if hasattr(samples, "weights") else torch.ones_like(rewards),
         action_masks=getattr(samples, "action_masks", None),
         next_action_masks=getattr(samples, "next_action_masks", None),

@@ -54,6 +54,12 @@ def _put(column: Column, slot: int, values: Any) -> None:
     column[slot] = values if fits else np.asarray(values).reshape(shape)
 
 
+def _take(column: Column, indices: np.ndarray) -> np.ndarray:
+    if isinstance(column, np.ndarray):
+        return column.reshape(-1, *column.shape[2:]).take(indices, axis=0)
+    return column[np.divmod(indices, column.shape[1])]
+
+
 def _physical_memory() -> float:
     try:
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -180,8 +186,7 @@ class UniformReplayBuffer(ReplayBuffer):
         return filled, float(self.beta), self.pos, self.n_steps, gamma, reward_scale, clip
 
     def _observe(self, indices: np.ndarray, side: int, env: VecNormalize | None) -> Any:
-        where = np.divmod(indices, self.n_envs)
-        raw = _without_key({key: pair[side][where] for key, pair in self.columns.items()})
+        raw = _without_key({key: _take(pair[side], indices) for key, pair in self.columns.items()})
         return self._normalize_obs(raw, env)
 
     def sample(  # type: ignore[override]
@@ -195,18 +200,23 @@ class UniformReplayBuffer(ReplayBuffer):
         arguments = self._sampling_arguments(env, 1.0)
         if self._windows is None or len(self._windows.draws) != batch_size:
             self._windows = Windows.of_size(batch_size)
-        windows = self._windows
+        windows, on_cpu = self._windows, self.device.type == "cpu"
         windows.draws[:] = (generator or np.random).random(batch_size)
         draw(self.ring, windows, *arguments[:2])
         measure(self.ring, windows, *arguments[2:])
 
         def tensor(array: np.ndarray) -> torch.Tensor:
-            # A copy is aligned alike in every run, on which a product's last bit can depend.
-            return torch.asarray(array, device=self.device, copy=True)
+            values = torch.from_numpy(array)
+            return values if on_cpu else values.to(self.device)
+
+        def per_transition(values: np.ndarray) -> torch.Tensor:
+            return tensor(values.reshape(-1, 1).copy())
 
         def observe(indices: np.ndarray, side: int) -> PyTorchObs:
-            values = by_key(self._observe(indices, side, env))
-            return _without_key({key: tensor(value) for key, value in values.items()})
+            values = self._observe(indices, side, env)
+            if isinstance(values, dict):
+                return {key: tensor(value) for key, value in values.items()}
+            return tensor(values)
 
         def masks(indices: np.ndarray, side: int) -> torch.Tensor | None:
             if not self.illegal.size:
@@ -215,12 +225,12 @@ class UniformReplayBuffer(ReplayBuffer):
 
         return Samples(
             observations=observe(windows.indices, 0),
-            actions=tensor(self.actions.reshape(-1, self.action_dim)[windows.indices]),
+            actions=tensor(_take(self.actions, windows.indices)),
             next_observations=observe(windows.last, 1),
-            dones=tensor(windows.terminals[:, None]),
-            rewards=tensor(windows.rewards[:, None]),
-            discounts=None if self.gamma is None else tensor(windows.discounts[:, None]),
-            weights=tensor(windows.weights[:, None]),
+            dones=per_transition(windows.terminals),
+            rewards=per_transition(windows.rewards),
+            discounts=None if self.gamma is None else per_transition(windows.discounts),
+            weights=per_transition(windows.weights),
             indices=windows.indices.copy(),
             action_masks=masks(windows.indices, 0),
             next_action_masks=masks(windows.last, 1),
