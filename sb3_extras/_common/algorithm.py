@@ -11,7 +11,7 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn
+from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, TrainFreq
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -258,9 +258,18 @@ class ExtrasAlgorithm(Persistence, OffPolicyAlgorithm):
         return result
 
     def collect_rollouts(
-        self, env: VecEnv, callback: BaseCallback, *args: Any, **kwargs: Any
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        train_freq: TrainFreq,
+        replay_buffer: Any,
+        action_noise: ActionNoise | None = None,
+        learning_starts: int = 0,
+        log_interval: int | None = None,
     ) -> RolloutReturn:
-        rollout = super().collect_rollouts(env, callback, *args, **kwargs)
+        rollout = super().collect_rollouts(
+            env, callback, train_freq, replay_buffer, action_noise, learning_starts, log_interval
+        )
         if not rollout.continue_training:
             self._finish_step(callback.locals)
         return rollout
@@ -310,6 +319,9 @@ class ExtrasAlgorithm(Persistence, OffPolicyAlgorithm):
         raise NotImplementedError
 
     def _update_learning_rate(self, optimizers: Any = None) -> None:
+        """Sets the class's own optimizers, and any others that a subclass passes."""
+        if optimizers is not None:
+            super()._update_learning_rate(optimizers)
         progress, record = self._current_progress_remaining, self.logger.record
         rate = self.lr_schedule(progress)
         record("train/learning_rate", rate)
@@ -327,7 +339,7 @@ class ExtrasAlgorithm(Persistence, OffPolicyAlgorithm):
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Run a burst of updates on whichever backend is active."""
         buffer, record = self.replay_buffer, self.logger.record
-        self._update_learning_rate(None)
+        self._update_learning_rate()
         kinds = type(buffer).__mro__  # Quicker than `isinstance` on an abstract base class.
         if UniformReplayBuffer in kinds:
             buffer.n_steps, buffer.gamma = self.n_steps, self.gamma

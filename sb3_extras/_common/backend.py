@@ -7,6 +7,7 @@ from torch import nn
 
 from sb3_extras._common.arguments import check_choice
 from sb3_extras._common.fused_update import FusedUpdate
+from sb3_extras._fused.pacing import ThreadPacer
 from sb3_extras._fused.support import Unsupported, Watch
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Backend:
         # Set if the networks are fully understood, whichever backend runs: their ReLU layers.
         self.plain_relus: list[nn.ReLU] | None = None
         self.update: FusedUpdate | None = None
+        self.pacer = ThreadPacer()
 
     def __getstate__(self) -> dict[str, object]:
         """A copy of the model must plan views of its own."""
@@ -47,18 +49,12 @@ class Backend:
     def _look(self) -> tuple[object, ...]:
         model = self._model
         buffer = vars(model).get("replay_buffer")
-        return (
-            model.backend,
-            model.policy,
-            buffer,
-            model._generator,
-            *model._optimizers().values(),
-        )
+        return model.backend, model.policy, buffer, model._generator, model._optimizers()
 
     def fuses(self) -> bool:
-        model, now = self._model, self._look()
-        if now == self._seen and not (self._watch and self._watch.changed()):
+        if self._look() == self._seen and not (self._watch and self._watch.changed()):
             return self._fuses
+        model = self._model
         check_choice("backend", model.backend, ("auto", "fused", "torch"))
         self.update, self._fuses, self._seen = None, False, ()
         obstacle = self._obstacle()
@@ -73,17 +69,18 @@ class Backend:
                 self._announced.add(obstacle)
                 _log.warning("%s uses the torch backend: %s.", type(model).__name__, obstacle)
             self._fuses = not obstacle
-        self._watch = Watch(model.policy, [*model._optimizers().values()])
-        self._seen = now
+        self._remember()
         return self._fuses
+
+    def _remember(self) -> None:
+        self._seen = self._look()
+        self._watch = Watch(self._model.policy, [*self._model._optimizers().values()])
 
     def current(self, batch_size: int) -> FusedUpdate | None:
         """The fused update with fresh views, or None if torch is to run."""
         if not self.fuses():
             return None
         if self.update is None or self.update.batch_size != batch_size or self.update.outdated():
-            model = self._model
-            self.update = model._fused_class(model, batch_size)
-            self._seen = self._look()
-            self._watch = Watch(model.policy, [*model._optimizers().values()])
+            self.update = self._model._fused_class(self._model, batch_size)
+            self._remember()  # Planning has allocated the buffer and Adam's state.
         return self.update

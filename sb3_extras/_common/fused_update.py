@@ -13,13 +13,13 @@ from torch import nn
 from sb3_extras._common import normalizer
 from sb3_extras._common.fused_inputs import Batch, BatchReader, Staging, n_features
 from sb3_extras._common.policy_setup import own_policy_classes
-from sb3_extras._fused.jit import bind, kernel, kernel_part
+from sb3_extras._fused.jit import NO, YES, bind, kernel, kernel_part
 from sb3_extras._fused.lanes import padded
 from sb3_extras._fused.native import Machine, Random
-from sb3_extras._fused.network import Network, backward, forward, plan_network
+from sb3_extras._fused.network import Network, plan_network
 from sb3_extras._fused.optimizer import Adam, AdamView, Gradients, descend
-from sb3_extras._fused.pacing import ThreadPacer
 from sb3_extras._fused.support import Unsupported, blocks_of, check_policy
+from sb3_extras._fused.twins import Twins, pass_each, plan_twins
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._replay.uniform import UniformReplayBuffer, by_key
 from sb3_extras._replay.windows import Ring, prioritize
@@ -34,6 +34,9 @@ _SHARED_MODULES = (
     normalizer.ObservationNormalizer,
     normalizer.RunningMoments,
 )
+# Below this size of the largest job (about a 256x256 layer on 96 rows), moving data between two
+# cores costs what the second one gains.
+_LEAST_USEFUL_THREADS = 16
 
 
 @kernel_part
@@ -57,17 +60,17 @@ def regress(batch: Batch, critic: Network, by_action: bool, use_huber: bool) -> 
 
 @kernel_part
 def fit_critics(
-    batch: Batch, critics: list[Network], adam: Adam, by_action: bool, use_huber: bool
+    batch: Batch, critics: Twins, adam: Adam, by_action: bool, use_huber: bool
 ) -> float:
     """One step towards the targets. Returns the loss, and takes no step if it is not finite."""
     loss = 0.0
     for i in range(len(batch.errors)):
         batch.errors[i] = 0
-    for k in range(len(critics)):
-        forward(critics[k])
-        loss += regress(batch, critics[k], by_action, use_huber)
-        backward(critics[k])
+    pass_each(critics, NO)
+    for k in range(len(critics.each)):
+        loss += regress(batch, critics.each[k], by_action, use_huber)
     if np.isfinite(loss):
+        pass_each(critics, YES)
         descend(adam)
         batch.totals[0] += loss
     return loss
@@ -105,7 +108,7 @@ class FusedUpdate:
 
     def __init__(self, model: Any, batch_size: int, action_inputs: int = 0) -> None:
         self.model, self.batch_size = model, batch_size
-        self.machine, self._pacer = Machine.detect(), ThreadPacer()
+        self.machine, self._pacer = Machine.detect(), model._backend.pacer
         self.gradients: Gradients = {}
         self.optimizers = {
             name: AdamView(self.machine, optimizer, self.gradients)
@@ -123,6 +126,10 @@ class FusedUpdate:
 
     def network(self, modules: nn.Module, inputs: np.ndarray, trained: bool = False) -> Network:
         return plan_network(self.machine, modules, inputs, self.gradients if trained else None)
+
+    def twins(self, critic: Any, inputs: np.ndarray, trained: bool = False) -> Twins:
+        networks = [self.network(each, inputs, trained) for each in critic.q_networks]
+        return plan_twins(self.machine, networks)
 
     def outdated(self) -> bool:
         """Whether an argument that the plan depends on was changed on the live model."""
@@ -146,11 +153,12 @@ class FusedUpdate:
             adam.refresh(*model._clip_limits(name))
         self.batch.totals.fill(0)
         threads = torch.get_num_threads()
+        alone = threads == 1 or self.machine.useful_threads < _LEAST_USEFUL_THREADS
         with self.machine.blas_limited_to(threads):
             for _ in range(gradient_steps):
                 self._reader.read(model._vec_normalize_env, reward_scale)
                 model._n_updates += 1
-                loss = self.update() if threads == 1 else self._update_on(threads)
+                loss = self.update() if alone else self._update_on(threads)
                 if not math.isfinite(loss):
                     raise model._diverged(loss)
                 if self._prioritize:

@@ -21,11 +21,12 @@ class LeanVecEnv(DummyVecEnv):
             # Copied now, since an env may reuse the array when it is reset.
             info["terminal_observation"] = copy.deepcopy(obs)
             obs, self.reset_infos[0] = env.reset()
-        self._save_obs(0, obs)
+        if (array := self.buf_obs.get(None)) is None:  # type: ignore[call-overload]
+            self._save_obs(0, obs)
+            obs = self._obs_from_buf()
+        else:
+            array[0] = obs
+            obs = array.copy()
         plain = _IMMUTABLE.issuperset(map(type, info.values()))
         infos = [info.copy() if plain else copy.deepcopy(info)]
-        return self._obs_from_buf(), self.buf_rews.copy(), self.buf_dones.copy(), infos
-
-    def _obs_from_buf(self) -> Any:
-        plain = self.buf_obs.get(None)  # type: ignore[call-overload]
-        return super()._obs_from_buf() if plain is None else plain.copy()
+        return obs, self.buf_rews.copy(), self.buf_dones.copy(), infos

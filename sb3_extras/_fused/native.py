@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import get_cython_function_address, intrinsic
 from threadpoolctl import ThreadpoolController
 
-from sb3_extras._fused.jit import c_function, kernel_part
+from sb3_extras._fused.jit import kernel_part
 from sb3_extras._fused.struct import Struct
 
 
@@ -88,13 +88,14 @@ class Machine(Struct):
     thread_index: int
     thread_count: int
     max_threads: int
+    useful_threads: int  # The most that any job planned for this machine can keep busy.
 
     @classmethod
     def detect(cls) -> "Machine":
         if sparse_kernel_suits_cpu():
-            return cls(sgemm=0, max_threads=1, **_openmp())
+            return cls(sgemm=0, max_threads=1, useful_threads=1, **_openmp())
         sgemm = get_cython_function_address("scipy.linalg.cython_blas", "sgemm")
-        return cls(sgemm=sgemm, max_threads=1)
+        return cls(sgemm=sgemm, max_threads=1, useful_threads=1)
 
     def use_threads(self, count: int) -> None:
         if count != self.max_threads and vars(self).get("run_parallel"):
@@ -116,7 +117,8 @@ class Team(Struct):
 
     @classmethod
     def of(cls, machine: Machine, worker: Any, job_type: Any, useful_threads: int) -> "Team":
-        address = c_function(worker, job_type._numba_type_).address
+        machine.useful_threads = max(machine.useful_threads, useful_threads)
+        address = job_type.address_of(worker)
         return cls(machine=machine, worker=address, useful_threads=useful_threads)
 
 
@@ -130,10 +132,9 @@ def run(team: Team, job: Struct) -> None:
 
 
 @kernel_part
-def own_share(team: Team, length: int, unit: int) -> tuple[int, int]:
-    """The calling thread's part of `range(length)`, which starts at a multiple of `unit`."""
+def own_share(team: Team, length: int) -> tuple[int, int]:
+    """The calling thread's part of `range(length)`."""
     if min(team.useful_threads, team.machine.max_threads) <= 1:
         return 0, length
     index, count = call(team.machine.thread_index, ()), call(team.machine.thread_count, ())
-    units = -(-length // unit)
-    return units * index // count * unit, min(units * (index + 1) // count * unit, length)
+    return length * index // count, length * (index + 1) // count

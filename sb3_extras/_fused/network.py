@@ -5,7 +5,7 @@ from torch import nn
 
 from sb3_extras._fused.jit import NO, YES, kernel_part
 from sb3_extras._fused.lanes import WIDTH, padded
-from sb3_extras._fused.native import Machine
+from sb3_extras._fused.native import Machine, call
 from sb3_extras._fused.optimizer import Gradients, flat_view
 from sb3_extras._fused.product import Product, copy_matrix, multiply, plan_product
 from sb3_extras._fused.struct import Matrix, StridedMatrix, Struct, Vector, row
@@ -46,6 +46,10 @@ class Network(Struct):
     layers: list[Layer]
     outputs: Matrix
     deltas: Matrix
+    # The passes are called by address, or every caller would compile a copy of its own.
+    forward: int
+    backward: int
+    backward_to_inputs: int
 
 
 def plan_network(
@@ -64,13 +68,18 @@ def plan_network(
                 gate = {"gate": layer_inputs} if below.relu else {}
                 _pass_down(machine, layer, weight, below.deltas, **gate)
         layers.append(layer)
-    return Network(layers=layers, outputs=layers[-1].outputs, deltas=layers[-1].deltas)
+    network = Network(layers=layers, outputs=layers[-1].outputs, deltas=layers[-1].deltas)
+    network.forward = Network.address_of(_forward)
+    if gradients is not None:
+        network.backward = Network.address_of(_backward_to_weights)
+    return network
 
 
 def connect(machine: Machine, modules: nn.Module, upper: Network, lower: Network) -> None:
     """Have `backward_to_inputs(upper)` write the gradient at its last inputs to `lower.deltas`."""
     weight = blocks_of(modules)[0].linear.weight.detach().numpy()
     _pass_down(machine, upper.layers[0], weight[:, -lower.layers[-1].width :], lower.deltas)
+    upper.backward_to_inputs = Network.address_of(_backward_to_inputs)
 
 
 def _plan_forward(machine: Machine, block: Block, inputs: np.ndarray, weight: np.ndarray) -> Layer:
@@ -145,6 +154,22 @@ def tanh(x: np.float32) -> np.float32:
 
 @kernel_part
 def forward(network: Network) -> None:
+    call(network.forward, (network,))
+
+
+@kernel_part
+def backward(network: Network) -> None:
+    """From `network.deltas`, which this may overwrite, to the parameters' gradients."""
+    call(network.backward, (network,))
+
+
+@kernel_part
+def backward_to_inputs(network: Network) -> None:
+    """From `network.deltas` to those of the network that `connect` has put below it."""
+    call(network.backward_to_inputs, (network,))
+
+
+def _forward(network: Network) -> None:
     for index in range(len(network.layers)):
         layer = network.layers[index]
         multiply(layer.forward)
@@ -157,15 +182,11 @@ def forward(network: Network) -> None:
                     outputs[j] = tanh(outputs[j])
 
 
-@kernel_part
-def backward(network: Network) -> None:
-    """From `network.deltas`, which this may overwrite, to the parameters' gradients."""
+def _backward_to_weights(network: Network) -> None:
     _backward(network, YES)
 
 
-@kernel_part
-def backward_to_inputs(network: Network) -> None:
-    """From `network.deltas` to those of the network that `connect` has put below it."""
+def _backward_to_inputs(network: Network) -> None:
     _backward(network, NO)
 
 

@@ -1,6 +1,5 @@
 """Gradient clipping, Adam and Polyak averaging, on views of torch's own tensors."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import torch
 from sb3_extras._fused.jit import kernel, kernel_part
 from sb3_extras._fused.lanes import padded
 from sb3_extras._fused.native import Machine, Team, own_share, run
-from sb3_extras._fused.struct import Struct, Vector
+from sb3_extras._fused.struct import Integers, Struct, Vector
 
 Gradients = dict[torch.Tensor, np.ndarray]
 
@@ -23,8 +22,26 @@ def flat_view(tensor: torch.Tensor) -> np.ndarray:
     return tensor.detach().view(-1).numpy()
 
 
-def _team(machine: Machine, worker: Any, job_type: type, arrays: list[np.ndarray]) -> Team:
-    return Team.of(machine, worker, job_type, sum(map(len, arrays)) // _PARAMETERS_PER_THREAD)
+class Split(Struct):
+    """Deals out the chunks of several arrays in one run, so that a twin stays with its thread."""
+
+    team: Team
+    first_chunks: Integers  # Of each array, and then the number of all chunks.
+
+
+def _plan_split(machine: Machine, worker: Any, job_type: type, arrays: list[np.ndarray]) -> Split:
+    team = Team.of(machine, worker, job_type, sum(map(len, arrays)) // _PARAMETERS_PER_THREAD)
+    chunks = [0, *(-(-len(array) // _CHUNK) for array in arrays)]
+    return Split(team=team, first_chunks=np.cumsum(chunks, dtype=np.int64))
+
+
+@kernel_part
+def _own_entries(split: Split, index: int, length: int) -> tuple[np.uint64, np.uint64]:
+    """The calling thread's part of array number `index`."""
+    firsts = split.first_chunks
+    start, stop = own_share(split.team, firsts[len(firsts) - 1])
+    start, stop = (start - firsts[index]) * _CHUNK, (stop - firsts[index]) * _CHUNK
+    return np.uint64(min(max(start, 0), length)), np.uint64(min(max(stop, 0), length))
 
 
 class Settings(Struct):
@@ -48,7 +65,7 @@ class Adam(Struct):
     max_norm: float  # 0 turns either kind of clipping off.
     max_value: float
     scale: Vector  # What the clipping by norm multiplies this step's gradient with.
-    team: Team
+    split: Split
 
 
 class AdamView:
@@ -73,7 +90,7 @@ class AdamView:
                 slot.step, slot.settings = flat_view(state["step"]), settings
                 slots.append(slot)
         self.struct = Adam(slots=slots, scale=np.ones(1, np.float32))
-        self.struct.team = _team(machine, _step_share, Adam, [slot.values for slot in slots])
+        self.struct.split = _plan_split(machine, _step_share, Adam, [slot.values for slot in slots])
 
     def refresh(self, max_norm: float | None, max_value: float | None) -> None:
         current: list[object] = [max_norm, max_value]
@@ -103,7 +120,7 @@ def descend(adam: Adam) -> None:
         adam.scale[0] = min(1.0, adam.max_norm / (np.sqrt(norm_squared) + 1e-6))
     for index in range(len(adam.slots)):
         adam.slots[index].step[0] += 1
-    run(adam.team, adam)
+    run(adam.split.team, adam)
 
 
 def _step_share(adam: Adam) -> None:
@@ -116,8 +133,8 @@ def _step_share(adam: Adam) -> None:
         gain1, gain2 = np.float32(1 - settings.beta1), np.float32(1 - settings.beta2)
         epsilon = np.float32(settings.epsilon)
         values, gradient, means, squares = slot.values, slot.gradient, slot.mean, slot.square
-        start, stop = own_share(adam.team, len(values), _CHUNK)
-        for i in range(np.uint64(start), np.uint64(stop)):
+        start, stop = _own_entries(adam.split, index, len(values))
+        for i in range(start, stop):
             g = gradient[i]
             g = (limit if g > limit else -limit if g < -limit else g) * scale
             mean = means[i] + (g - means[i]) * gain1
@@ -135,31 +152,28 @@ class Follower(Struct):
 class Targets(Struct):
     followers: list[Follower]
     tau: Vector
-    team: Team
+    split: Split
 
 
-def plan_targets(
-    machine: Machine, pairs: Iterable[tuple[torch.nn.Module, torch.nn.Module]]
-) -> Targets:
+def plan_targets(machine: Machine, online: torch.nn.Module, trailing: torch.nn.Module) -> Targets:
     followers = [
         Follower(source=flat_view(source), target=flat_view(target))
-        for online, trailing in pairs
         for source, target in zip(online.parameters(), trailing.parameters(), strict=True)
     ]
-    team = _team(machine, _follow_share, Targets, [each.target for each in followers])
-    return Targets(followers=followers, tau=np.zeros(1, np.float32), team=team)
+    split = _plan_split(machine, _follow_share, Targets, [each.target for each in followers])
+    return Targets(followers=followers, tau=np.zeros(1, np.float32), split=split)
 
 
 @kernel
 def follow(targets: Targets, tau: float) -> None:
     targets.tau[0] = tau
-    run(targets.team, targets)
+    run(targets.split.team, targets)
 
 
 def _follow_share(targets: Targets) -> None:
     tau = targets.tau[0]
     for index in range(len(targets.followers)):
         source, target = targets.followers[index].source, targets.followers[index].target
-        start, stop = own_share(targets.team, len(target), _CHUNK)
-        for i in range(np.uint64(start), np.uint64(stop)):
+        start, stop = _own_entries(targets.split, index, len(target))
+        for i in range(start, stop):
             target[i] = source[i] if tau == 1 else target[i] + tau * (source[i] - target[i])

@@ -5,7 +5,9 @@ than one thread alone. Their number changes no result, which is why a clock may 
 """
 
 _WINDOW_SECONDS = 0.05
-_WINDOWS_BETWEEN_TRIALS = 60
+_FEWEST_WINDOWS_BETWEEN_TRIALS, _MOST_WINDOWS_BETWEEN_TRIALS = 4, 64
+# Threads also slow what follows an update, since they leave the weights in other cores' caches.
+_LEAST_GAIN = 1.15
 
 
 class ThreadPacer:
@@ -13,18 +15,24 @@ class ThreadPacer:
 
     def __init__(self) -> None:
         self.parallel = False
-        self._seconds_per_update = {False: 0.0, True: 0.0}
-        self._seconds, self._updates, self._windows_in_a_row = 0.0, 0, 0
+        self._costs = {False: 0.0, True: 0.0}
+        self._seconds, self._updates = 0.0, 0
+        self._windows_in_a_row, self._windows_until_trial = 0, _FEWEST_WINDOWS_BETWEEN_TRIALS
 
     def record(self, seconds: float) -> None:
         """Takes the duration of one update."""
         self._seconds, self._updates = self._seconds + seconds, self._updates + 1
         if self._seconds < _WINDOW_SECONDS:
             return
-        costs = self._seconds_per_update
-        costs[self.parallel] = self._seconds / self._updates
-        self._seconds, self._updates = 0.0, 0
+        cost = self._seconds / self._updates * (_LEAST_GAIN if self.parallel else 1)
+        self._costs[self.parallel], self._seconds, self._updates = cost, 0.0, 0
         self._windows_in_a_row += 1
-        beaten = costs[not self.parallel] < costs[self.parallel]
-        if beaten or self._windows_in_a_row >= _WINDOWS_BETWEEN_TRIALS:
-            self.parallel, self._windows_in_a_row = not self.parallel, 0
+        beaten = self._costs[not self.parallel] < cost
+        if not beaten and self._windows_in_a_row < self._windows_until_trial:
+            return
+        if beaten and self._windows_in_a_row > 1:  # Perhaps by a passing load, so look again soon.
+            self._windows_until_trial = _FEWEST_WINDOWS_BETWEEN_TRIALS
+        elif not beaten:
+            doubled = 2 * self._windows_until_trial
+            self._windows_until_trial = min(doubled, _MOST_WINDOWS_BETWEEN_TRIALS)
+        self.parallel, self._windows_in_a_row = not self.parallel, 0

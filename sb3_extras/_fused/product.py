@@ -62,7 +62,7 @@ def multiply(product: Product) -> None:
 def _multiply_share(product: Product) -> None:
     """Compute the calling thread's share of the rows."""
     rows = product.out.shape[0]
-    start, stop = own_share(product.team, rows, 1)
+    start, stop = own_share(product.team, rows)
     narrow = rows < _FEW_ROWS or product.out.shape[1] < _FEW_COLUMNS
     for first in range(start, stop, _ROW_BLOCK):
         last = min(first + _ROW_BLOCK, stop)

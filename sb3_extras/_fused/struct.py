@@ -5,6 +5,7 @@ its fields by annotation, and both sides use them as attributes.
 """
 
 import inspect
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, get_args, get_origin
 
 import numpy as np
@@ -22,6 +23,8 @@ from numba.extending import (
     unbox,
 )
 from numba.np.numpy_support import as_dtype
+
+from sb3_extras._fused.jit import c_function
 
 Vector = Annotated[np.ndarray, types.float32[::1]]
 Matrix = Annotated[np.ndarray, types.float32[:, ::1]]
@@ -72,6 +75,11 @@ class Struct:
         vars(self).update(_words=words, _reals=words.view(np.float64), _address=words.ctypes.data)
         for name, value in values.items():
             setattr(self, name, value)
+
+    @classmethod
+    def address_of(cls, function: Callable[[Any], None]) -> int:
+        """Compile a function of one such struct, for kernels to `call`."""
+        return c_function(function, cls._numba_type_).address
 
     def __setattr__(self, name: str, value: Any) -> None:
         own = vars(self)

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.nn.modules import module as torch_module
 from torch.optim import optimizer as torch_optimizer
+from torch.utils.hooks import RemovableHandle
 
 _MODULE_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 _parameter_state = attrgetter("requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks")
@@ -93,6 +94,8 @@ class Watch:
 
     def __init__(self, policy: nn.Module, optimizers: list[torch.optim.Optimizer]) -> None:
         self._hooks = _hook_tables(policy, optimizers)
+        self._hooked = any(self._hooks)
+        self._next_hook_id = RemovableHandle.next_id
         self._tensors = [*policy.parameters(), *policy.buffers()]
         self._groups = [group for each in optimizers for group in each.param_groups]
         self._trained = [parameter for group in self._groups for parameter in group["params"]]
@@ -109,13 +112,17 @@ class Watch:
 
     def _look(self) -> tuple[object, ...]:
         return (
-            any(self._hooks),
-            any(map(_changes_adam, self._groups)),
+            [*map(_changes_adam, self._groups)],
             [*map(torch.Tensor.data_ptr, self._tensors)],
             [*map(_parameter_state, self._trained)],
         )
 
     def changed(self) -> bool:
+        # Torch numbers its hooks, so the many empty tables need a look only after a new one.
+        if self._hooked or self._next_hook_id != RemovableHandle.next_id:
+            self._next_hook_id = RemovableHandle.next_id
+            if any(self._hooks) != self._hooked:
+                return True
         try:
             # Containers compare their members by identity first, which makes this quick.
             return self._tables != self._copies or self._look() != self._seen

@@ -7,15 +7,18 @@ import numpy as np
 
 from sb3_extras._common.fused_inputs import Batch, Copies, run_copies
 from sb3_extras._common.fused_update import FusedUpdate, fit_critics
-from sb3_extras._fused.jit import bind, kernel, kernel_part
+from sb3_extras._fused.jit import NO, bind, kernel, kernel_part
 from sb3_extras._fused.lanes import padded
 from sb3_extras._fused.network import Network, backward, forward
 from sb3_extras._fused.optimizer import Adam, descend, flat_view, follow, plan_targets
 from sb3_extras._fused.struct import Integers, Matrix, Struct, Vector, row
+from sb3_extras._fused.twins import Twins, pass_each
 from sb3_extras.acoff._fused_policy import (
     Draws,
     categorical_gradient,
     draw_actions,
+    draw_choices,
+    draw_gaussians,
     gaussian_gradient,
 )
 from sb3_extras.acoff._losses import LOG_ENT_COEF_MAX, LOG_ENT_COEF_MIN, STD_FLOOR
@@ -42,8 +45,8 @@ class Update(Struct):
     by_action: bool
     choices: Integers
     next_draws: Draws
-    critics: list[Network]
-    critic_targets: list[Network]
+    critics: Twins
+    critic_targets: Twins
     draws: Draws
     judged_inputs: Matrix
     judge: Network  # The first critic, at the actor's fresh actions.
@@ -75,13 +78,12 @@ def _place_actions(update: Update, actions: np.ndarray, inputs: np.ndarray) -> N
 
 @kernel
 def _update_critics(update: Update, use_huber: bool) -> float:
-    batch, windows, targets = update.batch, update.batch.windows, update.critic_targets
+    batch, windows, targets = update.batch, update.batch.windows, update.critic_targets.each
     draw_actions(update.next_draws)
     if not update.by_action:
         _place_actions(update, update.next_draws.actions, batch.next_inputs)
         _place_actions(update, batch.actions, batch.inputs)
-    for k in range(len(targets)):
-        forward(targets[k])
+    pass_each(update.critic_targets, NO)
     for i in range(len(batch.targets)):
         next_value: Any = 0.0
         for column in range(update.next_draws.per_state):
@@ -222,10 +224,8 @@ class FusedACOff(FusedUpdate):
             by_action=by_action,
             choices=model._actions.choices,
             next_draws=self._draws(batch.next_inputs, batch.next_illegal, None if by_action else 1),
-            critics=[self.network(q, batch.inputs, trained=True) for q in critic.q_networks],
-            critic_targets=[
-                self.network(q, batch.next_inputs) for q in policy.critic_target.q_networks
-            ],
+            critics=self.twins(critic, batch.inputs, trained=True),
+            critic_targets=self.twins(policy.critic_target, batch.next_inputs),
             draws=draws,
             judged_inputs=judged,
             judge=self.network(critic.q_networks[0], judged),
@@ -242,7 +242,7 @@ class FusedACOff(FusedUpdate):
         )
         if model._actions.continuous:
             self._update.log_std_gradient = self.gradients[policy.actor.log_std]
-        self._targets = plan_targets(self.machine, [(critic, policy.critic_target)])
+        self._targets = plan_targets(self.machine, critic, policy.critic_target)
         illegal = np.zeros((model.n_envs, model._actions.n_choices), np.float32)
         self._acting = self._draws(self.acting_inputs, illegal, 1)
         self._act = bind(_act, self.observations.copies, self._acting)
@@ -260,6 +260,7 @@ class FusedACOff(FusedUpdate):
             actor=self.network(policy.actor.net, inputs, trained),
             per_state=per_state or actions.n_choices,
             enumerates=per_state is None,
+            draw=Draws.address_of(draw_gaussians if actions.continuous else draw_choices),
             choices=actions.choices,
             illegal=illegal,
         )

@@ -3,6 +3,7 @@
 import numpy as np
 
 from sb3_extras._fused.jit import kernel, kernel_part
+from sb3_extras._fused.native import call
 from sb3_extras._fused.network import Network, forward, tanh
 from sb3_extras._fused.struct import Integers, Matrix, Struct, Vector
 from sb3_extras.acoff._distributions import HALF_LOG_TAU, LOG_STD_MAX, LOG_STD_MIN
@@ -18,6 +19,7 @@ class Draws(Struct):
     enumerates: bool  # Every Discrete action once, in place of samples.
     noise: Matrix
     actions: Matrix
+    draw: int  # The address of `draw_gaussians` or `draw_choices`.
     # Gaussian
     log_std: Vector
     state_dependent_std: bool
@@ -42,9 +44,10 @@ def mirror(noise: np.ndarray) -> None:
 @kernel_part
 def draw_actions(draws: Draws) -> None:
     forward(draws.actor)
-    if len(draws.choices):
-        _draw_choices(draws)
-        return
+    call(draws.draw, (draws,))
+
+
+def draw_gaussians(draws: Draws) -> None:
     outputs, size = draws.actor.outputs, len(draws.log_std)
     for i in range(len(outputs)):
         for j in range(size):
@@ -57,8 +60,7 @@ def draw_actions(draws: Draws) -> None:
                 draws.actions[at, j] = tanh(outputs[i, j] + std * draws.noise[at, j])
 
 
-@kernel_part
-def _draw_choices(draws: Draws) -> None:
+def draw_choices(draws: Draws) -> None:
     logits, probabilities = draws.actor.outputs, draws.probabilities
     for i in range(len(logits)):
         stop = 0

@@ -13,6 +13,7 @@ from sb3_extras._fused.jit import NO, bind, kernel
 from sb3_extras._fused.network import Network, backward, backward_to_inputs, connect, forward
 from sb3_extras._fused.optimizer import Adam, Targets, descend, follow, plan_targets
 from sb3_extras._fused.struct import Matrix, Struct
+from sb3_extras._fused.twins import Twins, pass_each
 
 
 class Update(Struct):
@@ -21,11 +22,12 @@ class Update(Struct):
     noise: Matrix
     actor: Network
     actor_target: Network
-    critics: list[Network]
-    critic_targets: list[Network]
+    critics: Twins
+    critic_targets: Twins
     actor_adam: Adam
     critic_adam: Adam
-    targets: Targets
+    actor_follower: Targets
+    critic_followers: Targets
 
 
 @kernel
@@ -39,19 +41,19 @@ def _update_critics(update: Update, noise_std: float, noise_clip: float, use_hub
             action = update.actor_target.outputs[i, j] + noise
             batch.next_inputs[i, first + j] = min(max(action, -1), 1)
             batch.inputs[i, first + j] = batch.actions[i, j]
-    for k in range(len(update.critic_targets)):
-        forward(update.critic_targets[k])
+    pass_each(update.critic_targets, NO)
+    targets = update.critic_targets.each
     for i in range(size):
-        lowest = update.critic_targets[0].outputs[i, 0]
-        for k in range(1, len(update.critic_targets)):
-            lowest = np.minimum(lowest, update.critic_targets[k].outputs[i, 0])
+        lowest = targets[0].outputs[i, 0]
+        for k in range(1, len(targets)):
+            lowest = np.minimum(lowest, targets[k].outputs[i, 0])
         batch.targets[i] = windows.rewards[i] + windows.discounts[i] * lowest
     return fit_critics(batch, update.critics, update.critic_adam, NO, use_huber)
 
 
 @kernel
 def _update_actor_and_targets(update: Update, tau: float) -> None:
-    batch, critic = update.batch, update.critics[0]
+    batch, critic = update.batch, update.critics.each[0]
     size, n_actions = batch.actions.shape
     forward(update.actor)
     for i in range(size):
@@ -64,7 +66,8 @@ def _update_actor_and_targets(update: Update, tau: float) -> None:
     backward_to_inputs(critic)
     backward(update.actor)
     descend(update.actor_adam)
-    follow(update.targets, tau)
+    follow(update.actor_follower, tau)
+    follow(update.critic_followers, tau)
 
 
 @kernel
@@ -80,23 +83,20 @@ class FusedTD3(FusedUpdate):
     def __init__(self, model: Any, batch_size: int) -> None:
         super().__init__(model, batch_size, action_inputs=model._actions.size)
         policy, batch = model.policy, self.batch
-        critics, targets = policy.critic.q_networks, policy.critic_target.q_networks
         update = self._update = Update(
             batch=batch,
             n_features=self.n_features,
             noise=np.zeros_like(batch.actions),
             actor=self.network(policy.actor.mu, batch.inputs, trained=True),
             actor_target=self.network(policy.actor_target.mu, batch.next_inputs),
-            critics=[self.network(each, batch.inputs, trained=True) for each in critics],
-            critic_targets=[self.network(each, batch.next_inputs) for each in targets],
+            critics=self.twins(policy.critic, batch.inputs, trained=True),
+            critic_targets=self.twins(policy.critic_target, batch.next_inputs),
             actor_adam=self.optimizers["actor"].struct,
             critic_adam=self.optimizers["critic"].struct,
-            targets=plan_targets(
-                self.machine,
-                [(policy.actor, policy.actor_target), (policy.critic, policy.critic_target)],
-            ),
+            actor_follower=plan_targets(self.machine, policy.actor, policy.actor_target),
+            critic_followers=plan_targets(self.machine, policy.critic, policy.critic_target),
         )
-        connect(self.machine, critics[0], update.critics[0], update.actor)
+        connect(self.machine, policy.critic.q_networks[0], update.critics.each[0], update.actor)
         acting = self.network(policy.actor.mu, self.acting_inputs)
         self._acting_outputs = acting.outputs[:, : model._actions.size]
         self._act = bind(_act, self.observations.copies, acting)

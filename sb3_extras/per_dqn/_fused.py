@@ -143,7 +143,7 @@ class FusedDQN(FusedUpdate):
             next_target=self._q_pass(target, batch.next_inputs),
             adam=self.optimizers["q_net"].struct,
         )
-        self._targets = plan_targets(self.machine, [(online, target)])
+        self._targets = plan_targets(self.machine, online, target)
         self._acting = Acting(
             random=self.random,
             observations=self.observations.copies,

@@ -52,3 +52,12 @@ def test_actor_and_critic_are_clipped_separately(name, order, backend):
             v.flatten() for k, v in state.items() if k.startswith(part) and k.endswith("exp_avg")
         ]
         assert torch.cat(means).norm(order).item() * 10 == pytest.approx(limit, rel=1e-3)
+
+
+def test_a_subclass_can_put_its_own_optimizer_on_the_schedule():
+    model = small(DelayedTD3, learning_rate="lin_1e-3", qf_learning_rate=0.5).learn(12)
+    extra = torch.optim.SGD([torch.zeros(1)], lr=1.0)
+    model._current_progress_remaining = 0.25
+    model._update_learning_rate([extra, model.critic.optimizer])
+    assert extra.param_groups[0]["lr"] == pytest.approx(2.5e-4)
+    assert model.critic.optimizer.param_groups[0]["lr"] == 0.5

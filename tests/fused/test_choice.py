@@ -65,6 +65,16 @@ def test_a_change_in_mid_run_is_noticed(change):
     assert model.active_backend == "torch"
 
 
+def test_only_a_hook_of_its_own_stops_a_model_from_being_fused():
+    model = small(DelayedTD3).learn(15)
+    planned = model._backend.update
+    nn.ReLU().register_forward_hook(lambda *_: None)
+    assert model._backend.current(model.batch_size) is planned
+    with model.actor.register_forward_hook(lambda *_: None):
+        assert model.active_backend == "torch"
+    assert model.active_backend == "fused"
+
+
 @each_class
 @pytest.mark.parametrize(
     "move",

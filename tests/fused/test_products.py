@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
@@ -11,7 +13,7 @@ from sb3_extras._fused.lanes import padded
 from sb3_extras._fused.network import tanh
 from sb3_extras._fused.pacing import ThreadPacer
 from sb3_extras._fused.product import multiply, plan_product
-from tests.support import assert_identical, small
+from tests.support import assert_identical, each_class, small
 
 sizes = st.sampled_from([1, 3, 8, 13, 64, 65, 130, 300])
 
@@ -64,14 +66,29 @@ def test_threads_do_not_change_a_bit():
     assert all(np.array_equal(results[0], other) for other in results[1:])
 
 
-def test_a_run_on_two_threads_equals_one_on_one():
-    options = {"batch_size": 128, "policy_kwargs": {"net_arch": [128, 128]}}
-    alone = small(DelayedTD3, **options).learn(150)
-    torch.set_num_threads(2)
+def on_threads(count, model, steps):
+    model._backend.pacer.parallel, model._backend.pacer.record = True, Mock()
+    torch.set_num_threads(count)
     try:
-        assert_identical(alone, small(DelayedTD3, **options).learn(150))
+        return model.learn(steps)
     finally:
         torch.set_num_threads(1)
+
+
+@each_class
+@pytest.mark.parametrize("threads", [2, 3])  # Two take a twin critic each, and three split rows.
+def test_a_run_on_threads_equals_one_on_one(cls, threads):
+    options = {"batch_size": 128, "policy_kwargs": {"net_arch": [250, 250]}}
+    model = on_threads(threads, small(cls, **options), 25)
+    assert model._backend.pacer.record.call_count == model._n_updates > 0
+    assert_identical(small(cls, **options).learn(25), model)
+
+
+def test_small_networks_wake_no_second_thread():
+    options = {"batch_size": 128, "policy_kwargs": {"net_arch": [128, 128]}}
+    model = on_threads(2, small(DelayedTD3, **options), 25)
+    assert model._n_updates > 0
+    model._backend.pacer.record.assert_not_called()
 
 
 def test_the_pacer_follows_whichever_way_is_quicker():
@@ -82,6 +99,15 @@ def test_the_pacer_follows_whichever_way_is_quicker():
             used.append(pacer.parallel)
             pacer.record(parallel_seconds if pacer.parallel else 0.004)
         assert used[1000:].count(wanted) > 0.97 * 4000
+
+
+def test_the_pacer_soon_returns_after_a_passing_load():
+    pacer, used = ThreadPacer(), []
+    for update in range(4000):
+        used.append(pacer.parallel)
+        pacer.record(0.004 if not pacer.parallel else 0.2 if update == 3000 else 0.002)
+    assert used[3000]
+    assert used[3000:].count(False) < 150
 
 
 def test_tanh_is_accurate_and_bounded():

@@ -1,0 +1,43 @@
+"""Passes of several networks of one shape, such as twin critics."""
+
+import numpy as np
+
+from sb3_extras._fused.jit import kernel_part
+from sb3_extras._fused.native import Machine, Team, own_share, run
+from sb3_extras._fused.network import Network, backward, forward
+from sb3_extras._fused.struct import Flags, Struct
+
+
+class Twins(Struct):
+    each: list[Network]
+    backwards: Flags  # Which way the running pass goes.
+    team: Team
+
+
+def plan_twins(machine: Machine, networks: list[Network]) -> Twins:
+    team = Team.of(machine, _pass_share, Twins, len(networks))
+    return Twins(each=networks, backwards=np.zeros(1, np.bool_), team=team)
+
+
+@kernel_part
+def pass_each(twins: Twins, backwards: bool) -> None:
+    """Threads take whole networks if that keeps them all busy, since then they share no data."""
+    twins.backwards[0] = backwards
+    if len(twins.each) % twins.team.machine.max_threads == 0:
+        run(twins.team, twins)
+    else:
+        _pass_range(twins, np.int64(0), len(twins.each))
+
+
+def _pass_share(twins: Twins) -> None:
+    start, stop = own_share(twins.team, len(twins.each))
+    _pass_range(twins, start, stop)
+
+
+@kernel_part
+def _pass_range(twins: Twins, start: int, stop: int) -> None:
+    for k in range(start, stop):
+        if twins.backwards[0]:
+            backward(twins.each[k])
+        else:
+            forward(twins.each[k])
