@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib.util
+import itertools
 import json
 import os
 import statistics
@@ -38,14 +39,17 @@ def time_workload(name: str, warm_up: int, rounds: int) -> dict[str, list[float]
     """Microseconds per step in each round. Only one contestant runs at a time."""
     workload, cores = WORKLOADS[name], _cores()
     libraries = ["stock", "ours", *(["sbx"] if importlib.util.find_spec("sbx") else [])]
+    # Neighbours in this order are compared, so the machine has little time to drift between them.
     contestants: dict[str, tuple[str, list[int], str | None]] = {
-        library: (library, cores[:1], None) for library in libraries if library != "ours"
+        "torch": ("ours", cores[:1], "torch"),
+        "stock": ("stock", cores[:1], None),
+        "fused": ("ours", cores[:1], "fused"),
     }
-    contestants["fused"] = ("ours", cores[:1], "fused")
     if len(cores) > 1:
         contestants["fused, two cores"] = ("ours", cores, "fused")
     contestants["fused, BLAS"] = ("ours", cores[:1], "blas")
-    contestants["torch"] = ("ours", cores[:1], "torch")
+    if "sbx" in libraries:
+        contestants["sbx"] = ("sbx", cores[:1], None)
     with contextlib.ExitStack() as stack:
         processes = {library: stack.enter_context(new_process()) for library in libraries}
         warming = [
@@ -65,6 +69,11 @@ def time_workload(name: str, warm_up: int, rounds: int) -> dict[str, list[float]
     return times | {"dense floor": [floor]}
 
 
+def _speed_up(slow: list[float], fast: list[float]) -> float:
+    """The median of the rounds' own ratios, in which the machine's drift cancels."""
+    return statistics.median(a / b for a, b in zip(slow, itertools.cycle(fast)))
+
+
 def _table(part: str, figures: dict[str, list[float]]) -> Table:
     timed_learn = part in WORKLOADS
     title = f"{part}: microseconds per step on {WORKLOADS[part].env}" if timed_learn else part
@@ -73,7 +82,7 @@ def _table(part: str, figures: dict[str, list[float]]) -> Table:
         median = statistics.median(values)
         cells = [name, f"{median:,.1f}", f"{min(values):,.1f} to {max(values):,.1f}"]
         if timed_learn:
-            cells.append(f"{statistics.median(figures['stock']) / median:.2f}")
+            cells.append(f"{_speed_up(figures['stock'], values):.2f}")
         table.add_row(*cells)
     return table
 
@@ -86,7 +95,7 @@ def main(argv: Sequence[str]) -> int:
     every = [*WORKLOADS, *_OTHER_PARTS]
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(every)}; by default all but long")
     parser.add_argument("--warm-up", type=int, default=10_000, help="steps trained before timing")
-    parser.add_argument("--rounds", type=int, default=7, help="timings of each contestant")
+    parser.add_argument("--rounds", type=int, default=11, help="timings of each contestant")
     parser.add_argument("--out", type=Path, help="a folder for one JSON file per part")
     options = parser.parse_args(argv)
     if unknown := [part for part in options.parts if part not in every]:

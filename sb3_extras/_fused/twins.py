@@ -26,18 +26,19 @@ def pass_each(twins: Twins, backwards: bool) -> None:
     if len(twins.each) % twins.team.machine.max_threads == 0:
         run(twins.team, twins)
     else:
-        _pass_range(twins, np.int64(0), len(twins.each))
+        for k in range(len(twins.each)):
+            _pass(twins.each[k], backwards)
 
 
 def _pass_share(twins: Twins) -> None:
     start, stop = own_share(twins.team, len(twins.each))
-    _pass_range(twins, start, stop)
+    for k in range(start, stop):
+        _pass(twins.each[k], twins.backwards[0])
 
 
 @kernel_part
-def _pass_range(twins: Twins, start: int, stop: int) -> None:
-    for k in range(start, stop):
-        if twins.backwards[0]:
-            backward(twins.each[k])
-        else:
-            forward(twins.each[k])
+def _pass(network: Network, backwards: bool) -> None:
+    if backwards:
+        backward(network)
+    else:
+        forward(network)
