@@ -16,6 +16,7 @@ import numba
 import numpy as np
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.ccallback import CFunc
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -73,6 +74,14 @@ class _FilePerVersion:
             os.replace(partial, self._path(key))
 
 
+class _DiskCache(FunctionCache):
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba's own first imports all that it could compile, which takes about a second."""
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
 class _NoCache(NullCache):
     def load_overload(self, sig: Any, target_context: Any) -> None:
         _announce_compiling()
@@ -80,7 +89,7 @@ class _NoCache(NullCache):
 
 def _disk_cache(function: Callable[..., Any]) -> Any:
     try:
-        cache = FunctionCache(function)
+        cache = _DiskCache(function)
     except RuntimeError:  # Neither the install nor the user's cache folder is writable.
         return _NoCache()
     cache._cache_file = _FilePerVersion(cache.cache_path, function.__name__)

@@ -4,9 +4,9 @@ import math
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import scipy  # It imports `special`, which is slow, on first use.
 import torch
 from gymnasium import spaces
-from scipy.special import ndtr
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
@@ -218,7 +218,7 @@ class ACOff(ExtrasAlgorithm):
     def _act(self, masks: np.ndarray | None) -> np.ndarray:
         noise = self._acting_noise()
         if not self._actions.continuous:
-            noise = ndtr(noise)
+            noise = scipy.special.ndtr(noise)
         fused: Any = self._backend.update
         if fused:
             return fused.act(self._last_obs, noise, masks)

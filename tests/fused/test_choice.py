@@ -126,7 +126,7 @@ def test_kernels_work_with_no_writable_cache(monkeypatch):
     def refuse(function):
         raise RuntimeError("no locator available")
 
-    monkeypatch.setattr(jit, "FunctionCache", refuse)
+    monkeypatch.setattr(jit, "_DiskCache", refuse)
     assert jit.kernel(lambda x: x + 1)(2) == 3
 
 
