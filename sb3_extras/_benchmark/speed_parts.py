@@ -89,7 +89,7 @@ def startup(rounds: int) -> Figures:
         with tempfile.TemporaryDirectory() as cache:
             run = functools.partial(_seconds_to_train, env=workload.env, cache=cache)
             figures[f"{workload.ours}, cold cache (s)"].append(run("sb3_extras", workload.ours))
-            for _ in range(min(rounds, 5)):
+            for _ in range(min(rounds, 3)):
                 figures[f"{workload.ours}, warm cache (s)"].append(run("sb3_extras", workload.ours))
                 figures[f"{workload.stock} (s)"].append(run("stable_baselines3", workload.stock))
     return figures
