@@ -5,25 +5,47 @@ default:
   n_timesteps: 1_000_000
   policy: MlpPolicy
 
-# Carried over: the class's defaults.
+# Tuned: the quickest of three settings, on two or three seeds each.
 CartPole-v1:
   n_timesteps: 50_000
   policy: MlpPolicy
+  learning_rate: lin_2e-3
+  train_freq: 4
+  n_action_samples: all
+  n_steps: 10
+  target_entropy: 0.55
 
-# Carried over: the class's defaults.
+# Tuned: the best of three settings, on one or two seeds each.
 Acrobot-v1:
   n_timesteps: 100_000
   policy: MlpPolicy
+  learning_rate: lin_2e-3
+  train_freq: 4
+  n_action_samples: all
+  n_steps: 5
+  normalize_observations: false
+  noise_correlation: 0.8
 
-# Carried over: the class's defaults.
+# Tuned: one of four settings, on one seed. Slowly changing, random choices find the goal.
 MountainCar-v0:
   n_timesteps: 120_000
   policy: MlpPolicy
+  learning_rate: lin_2e-3
+  train_freq: 4
+  n_action_samples: all
+  n_steps: 5
+  noise_correlation: 0.97
+  target_entropy: 0.9
+  ent_coef: auto_1
+  prioritized_replay: true
 
-# Carried over: the class's defaults.
+# Tuned: one of four settings, on two seeds.
 Pendulum-v1:
   n_timesteps: 20_000
   policy: MlpPolicy
+  learning_rate: lin_3e-3
+  tau: 0.02
+  n_steps: 1
 
 # Carried over: the class's defaults.
 MountainCarContinuous-v0:

@@ -5,10 +5,19 @@ default:
   n_timesteps: 1_000_000
   policy: MlpPolicy
 
-# Carried over: the class's defaults.
+# Tuned: the best of three settings, on two seeds.
 Pendulum-v1:
   n_timesteps: 20_000
   policy: MlpPolicy
+  learning_rate: lin_1e-3
+  qf_learning_rate: lin_3e-3
+  batch_size: 128
+  gamma: 0.98
+  tau: 0.02
+  learning_starts: 500
+  normalize_observations: true
+  noise_decay: 4.0e-5
+  policy_kwargs: {net_arch: {pi: [64, 64], qf: [128, 128]}}
 
 # Tuned: one setting, tried on two seeds. Wide noise finds the goal, and then fades.
 MountainCarContinuous-v0:

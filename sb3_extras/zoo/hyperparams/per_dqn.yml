@@ -5,69 +5,43 @@ default:
   n_timesteps: 1_000_000
   policy: MlpPolicy
 
-# Carried over from the zoo's DQN settings.
+# Tuned: the best of six settings, on two to six seeds each.
 CartPole-v1:
   n_timesteps: 50_000
   policy: MlpPolicy
-  learning_rate: 2.3e-3
-  batch_size: 64
-  buffer_size: 100_000
-  learning_starts: 1_000
-  gamma: 0.99
-  target_update_interval: 10
-  train_freq: 256
-  gradient_steps: 128
-  exploration_fraction: 0.16
-  exploration_final_eps: 0.04
-  policy_kwargs: {net_arch: [256, 256]}
+  learning_rate: lin_2e-3
+  n_steps: 10
+  exploration_final_eps: 0.1
+  policy_kwargs: {net_arch: [64, 64]}
 
-# Carried over from the zoo's DQN settings.
+# Tuned: the best of three settings, on one seed.
 Acrobot-v1:
   n_timesteps: 100_000
   policy: MlpPolicy
-  learning_rate: 6.3e-4
-  batch_size: 128
-  buffer_size: 50_000
-  learning_starts: 0
-  gamma: 0.99
-  target_update_interval: 250
-  train_freq: 4
-  gradient_steps: -1
-  exploration_fraction: 0.12
-  exploration_final_eps: 0.1
-  policy_kwargs: {net_arch: [256, 256]}
+  learning_rate: lin_1e-3
+  n_steps: 5
+  exploration_fraction: 0.05
+  policy_kwargs: {net_arch: [64, 64]}
 
-# Carried over from the zoo's DQN settings.
+# Tuned: the best of three settings, on one seed each. Held actions find the goal.
 MountainCar-v0:
   n_timesteps: 120_000
   policy: MlpPolicy
-  learning_rate: 4.0e-3
-  batch_size: 128
-  buffer_size: 10_000
-  learning_starts: 1_000
-  gamma: 0.98
-  target_update_interval: 600
-  train_freq: 16
-  gradient_steps: 8
-  exploration_fraction: 0.2
-  exploration_final_eps: 0.07
-  policy_kwargs: {net_arch: [256, 256]}
+  learning_rate: lin_2e-3
+  n_steps: 5
+  ez_greedy: true
+  exploration_final_eps: 0.02
+  normalize_observations: true
+  policy_kwargs: {net_arch: [64, 64]}
 
-# Carried over from the zoo's DQN settings.
+# Tuned: the best of four settings, on one seed each.
 LunarLander-v3:
   n_timesteps: 100_000
   policy: MlpPolicy
-  learning_rate: 6.3e-4
-  batch_size: 128
-  buffer_size: 50_000
-  learning_starts: 0
-  gamma: 0.99
-  target_update_interval: 250
-  train_freq: 4
-  gradient_steps: -1
-  exploration_fraction: 0.12
-  exploration_final_eps: 0.1
-  policy_kwargs: {net_arch: [256, 256]}
+  learning_rate: lin_1e-3
+  gamma: 0.995
+  normalize_observations: true
+  policy_kwargs: {dueling: true}
 
 # Carried over from the zoo's DQN settings.
 atari:
