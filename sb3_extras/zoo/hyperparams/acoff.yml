@@ -26,17 +26,17 @@ Acrobot-v1:
   normalize_observations: false
   noise_correlation: 0.8
 
-# Tuned: one of four settings, on one seed. Slowly changing, random choices find the goal.
+# Tuned: the best of four settings, on four seeds. Held actions find the goal.
 MountainCar-v0:
   n_timesteps: 120_000
   policy: MlpPolicy
   learning_rate: lin_2e-3
+  learning_starts: 10_000
+  random_steps: 20_000
+  action_repeat: 12
   train_freq: 4
   n_action_samples: all
   n_steps: 5
-  noise_correlation: 0.97
-  target_entropy: 0.9
-  ent_coef: auto_1
   prioritized_replay: true
 
 # Tuned: one of four settings, on two seeds.
@@ -99,6 +99,17 @@ HalfCheetah-v4:
   learning_starts: 1_000
   policy_kwargs: {net_arch: [128, 128]}
 
+# Tuned for the first 50k steps only: the best of three settings, on one seed.
+Hopper-v4:
+  n_timesteps: 1_000_000
+  policy: MlpPolicy
+  learning_starts: 1_000
+  n_steps: 5
+  tau: 0.02
+  target_entropy: 0.5
+  n_action_samples: 4
+  policy_kwargs: {layer_norm: true, net_arch: {pi: [64, 64], qf: [128, 128], vf: [64, 64]}}
+
 # Carried over from the zoo's SAC settings for v4.
 Ant-v4: &mujoco
   n_timesteps: 1_000_000
@@ -108,10 +119,6 @@ Ant-v4: &mujoco
   tau: 0.005
   learning_starts: 10_000
   policy_kwargs: {net_arch: [256, 256]}
-
-# Carried over from the zoo's SAC settings for v4.
-Hopper-v4:
-  <<: *mujoco
 
 # Carried over from the zoo's SAC settings for v4.
 Walker2d-v4:

@@ -5,7 +5,7 @@ default:
   n_timesteps: 1_000_000
   policy: MlpPolicy
 
-# Tuned: the best of three settings, on two seeds.
+# Tuned: the best of four settings, on two or three seeds each.
 Pendulum-v1:
   n_timesteps: 20_000
   policy: MlpPolicy
@@ -53,20 +53,30 @@ BipedalWalkerHardcore-v3:
   learning_starts: 10_000
   policy_kwargs: {net_arch: [400, 300]}
 
+# Tuned for the first 50k steps only: the better of two settings, on one seed.
+HalfCheetah-v4: &short
+  n_timesteps: 1_000_000
+  policy: MlpPolicy
+  learning_starts: 1_000
+  batch_size: 128
+  tau: 0.01
+  normalize_observations: true
+  policy_kwargs: {layer_norm: true, net_arch: [128, 128]}
+
+# Tuned for the first 50k steps only: one of four settings, on two seeds. One of them stands still.
+Hopper-v4:
+  <<: *short
+  n_steps: 5
+  tau: 0.02
+  noise_type: normal
+  noise_std: 0.3
+
 # Carried over from the zoo's TD3 settings for v4.
-HalfCheetah-v4: &mujoco
+Ant-v4: &mujoco
   n_timesteps: 1_000_000
   policy: MlpPolicy
   learning_starts: 10_000
   policy_kwargs: {net_arch: [400, 300]}
-
-# Carried over from the zoo's TD3 settings for v4.
-Ant-v4:
-  <<: *mujoco
-
-# Carried over from the zoo's TD3 settings for v4.
-Hopper-v4:
-  <<: *mujoco
 
 # Carried over from the zoo's TD3 settings for v4.
 Walker2d-v4:

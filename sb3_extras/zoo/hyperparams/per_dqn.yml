@@ -14,7 +14,7 @@ CartPole-v1:
   exploration_final_eps: 0.1
   policy_kwargs: {net_arch: [64, 64]}
 
-# Tuned: the best of three settings, on one seed.
+# Tuned: one of four settings, on one or two seeds each.
 Acrobot-v1:
   n_timesteps: 100_000
   policy: MlpPolicy
@@ -34,13 +34,15 @@ MountainCar-v0:
   normalize_observations: true
   policy_kwargs: {net_arch: [64, 64]}
 
-# Tuned: the best of four settings, on one seed each.
+# Tuned: the steadiest of seven settings, on three seeds. With held actions it hovers less.
 LunarLander-v3:
   n_timesteps: 100_000
   policy: MlpPolicy
   learning_rate: lin_1e-3
   gamma: 0.995
-  normalize_observations: true
+  n_steps: 5
+  ez_greedy: true
+  exploration_final_eps: 0.02
   policy_kwargs: {dueling: true}
 
 # Carried over from the zoo's DQN settings.
