@@ -9,6 +9,7 @@ import numpy as np
 from sb3_extras._benchmark.comparison import Comparison, compare
 from sb3_extras._benchmark.estimates import Estimate, interquartile_mean
 from sb3_extras._benchmark.machine import machine_summary
+from sb3_extras._benchmark.results import Result
 from sb3_extras._benchmark.scores import Entry, Study, Task
 
 _METHOD = """\
@@ -43,7 +44,7 @@ time (so "≥") if only A does."""
 def render(study: Study, pairs: list[Comparison], threshold: float) -> str:
     blocks = ["# Benchmark report", *_completeness(study)]
     if study.tasks:
-        blocks += [_METHOD, *_pair_sections(pairs, threshold)]
+        blocks += [_METHOD, *_mixed_processors(study), *_pair_sections(pairs, threshold)]
         blocks += ["## Learning curves", _CURVES.format(threshold=threshold)]
         blocks += ["## Scores by env", _FINALS.format(threshold=threshold)]
         for task in study.tasks:
@@ -52,8 +53,12 @@ def render(study: Study, pairs: list[Comparison], threshold: float) -> str:
     return "\n\n".join(blocks + _missing_section(study)) + "\n"
 
 
+def _results(study: Study) -> list[Result]:
+    return [r for task in study.tasks for entry in task.entries.values() for r in entry.results]
+
+
 def _completeness(study: Study) -> list[str]:
-    done = sum(len(entry.results) for task in study.tasks for entry in task.entries.values())
+    done = len(_results(study))
     blocks = [f"All {done} runs have finished."]
     if study.missing:
         blocks = [
@@ -63,6 +68,15 @@ def _completeness(study: Study) -> list[str]:
     if study.unplanned_files:
         blocks.append(f"Result files of other settings, left out: {study.unplanned_files}.")
     return blocks
+
+
+def _mixed_processors(study: Study) -> list[str]:
+    kinds = len({result.machine["cpu"] for result in _results(study)})
+    warning = (
+        f"**The runs were timed on [{kinds} kinds of processor](#hardware-and-versions),** so a "
+        "difference in seconds may come from the hardware."
+    )
+    return [warning] if kinds > 1 else []
 
 
 def _pair_sections(pairs: list[Comparison], threshold: float) -> list[str]:
@@ -131,10 +145,9 @@ def _entry_row(task: Task, entry: Entry, threshold: float) -> list[str]:
 
 
 def _machines(study: Study) -> str:
-    results = [r for task in study.tasks for entry in task.entries.values() for r in entry.results]
     counts = Counter(
         machine_summary(result.machine) + (f"; {result.backend} backend" if result.backend else "")
-        for result in results
+        for result in _results(study)
     )
     return _table(["Runs", "Measured on"], [[str(n), _text(line)] for line, n in counts.items()])
 

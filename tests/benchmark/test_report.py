@@ -16,12 +16,12 @@ MACHINE = describe_machine()
 FORMAT_1 = Path(__file__).with_name("format1")
 
 
-def seeds(name, curve, *, algorithm=None, env="A-v0", pace=1.0, steps=300):
+def seeds(name, curve, *, algorithm=None, env="A-v0", pace=1.0, steps=300, machine=MACHINE):
     """Five seeds around the curve's last value, on an env where random play returns -100."""
     return [
         Result(
             run=Run(name, algorithm or name, env, steps, seed, 3, 1, 1, {}, {}),
-            machine=MACHINE,
+            machine=machine,
             backend=None,
             random_return=-100,
             final_returns=[curve[-1] + seed - 2],
@@ -92,6 +92,13 @@ def test_an_env_with_one_seed_so_far_leaves_the_pairs_verdict_alone(tmp_path):
     results += seeds("dqn", [0, 0, 0], env="B-v0")[:1] + seeds("per_dqn", [0, 0, 9], env="B-v0")
     (pair,) = all_pairs(load_study(save(tmp_path, results)).tasks, 0.9)
     assert (pair.envs, pair.verdict) == (1, "per_dqn is better")
+
+
+def test_seconds_from_several_processors_get_a_warning(tmp_path):
+    results = seeds("dqn", [0, 0, 100])
+    assert "kinds of processor" not in report(save(tmp_path, results))
+    results += seeds("per_dqn", [0, 0, 100], machine={**MACHINE, "cpu": "Another"})
+    assert "timed on [2 kinds of processor]" in report(save(tmp_path, results))
 
 
 def test_a_directory_with_no_result_yet(tmp_path):
