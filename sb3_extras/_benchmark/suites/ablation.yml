@@ -32,7 +32,7 @@ envs:
     algorithms: [uniform_replay, one_step, no_holds, repeat_4]
   Pendulum-v1:
     steps: 20000
-    algorithms: [no_baseline, no_delay, bursts_of_200]
+    algorithms: [no_baseline, no_delay, bursts_of_200, no_noise_decay]
   MountainCarContinuous-v0:
     steps: 30000
     algorithms: [ou_ddpg, no_noise_decay]
@@ -40,4 +40,17 @@ envs:
     steps: 100000
     algorithms: [dqn_as_ours]
     settings:
-      dqn_as_ours: {learning_rate: lin_1e-3, n_steps: 5, exploration_fraction: 0.05}
+      dqn_as_ours:
+        learning_rate: lin_2e-3
+        batch_size: 128
+        train_freq: 1
+        exploration_fraction: 0.05
+        exploration_final_eps: 0.1
+  LunarLander-v3:
+    steps: 100000
+    algorithms: [uniform_replay]
+  HalfCheetah-v4:
+    steps: 50000
+    algorithms: [no_baseline, no_delay, bursts_of_200]
+    episodes: 5
+    final_episodes: 10

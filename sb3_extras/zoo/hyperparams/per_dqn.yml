@@ -14,13 +14,17 @@ CartPole-v1:
   exploration_final_eps: 0.1
   policy_kwargs: {net_arch: [64, 64]}
 
-# Tuned: one of four settings, on one or two seeds each.
+# Tuned: the best of twelve settings, the last four of them on eight seeds each.
 Acrobot-v1:
   n_timesteps: 100_000
   policy: MlpPolicy
-  learning_rate: lin_1e-3
-  n_steps: 5
+  learning_rate: lin_2e-3
+  batch_size: 128
+  train_freq: 1
+  n_steps: 1
   exploration_fraction: 0.05
+  exploration_final_eps: 0.1
+  normalize_observations: true
   policy_kwargs: {net_arch: [64, 64]}
 
 # Tuned: the best of three settings, on one seed each. Held actions find the goal.
