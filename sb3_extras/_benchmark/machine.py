@@ -19,6 +19,7 @@ PACKAGES = (
     "mujoco",
     "Box2D",
 )
+_CPUINFO = Path("/proc/cpuinfo")
 
 
 def describe_machine() -> dict[str, Any]:
@@ -45,9 +46,10 @@ def machine_summary(machine: dict[str, Any]) -> str:
 
 def _cpu_name() -> str:
     # On Linux `platform.processor()` gives the architecture at best.
-    cpuinfo = Path("/proc/cpuinfo")
-    if cpuinfo.exists():
-        for line in cpuinfo.read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
+    lines = _CPUINFO.read_text().splitlines() if _CPUINFO.exists() else []
+    fields = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
+    name = fields.get("model name") or platform.processor() or platform.machine()
+    # Virtual machines give several generations of a processor the same name.
+    if "cpu family" in fields and "model" in fields:
+        return f"{name} (family {fields['cpu family']}, model {fields['model']})"
+    return name
