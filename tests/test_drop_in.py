@@ -79,6 +79,7 @@ def test_a_stock_file_predicts_the_same_and_trains_on(cls, tmp_path):
     found, wanted = (each.predict(observations, deterministic=True)[0] for each in (model, stock))
     np.testing.assert_array_equal(found, wanted)
     assert weights(model.policy).equal(weights(stock.policy))
+    assert model.n_steps == 1
     assert_trains(model, 12, reset_num_timesteps=False)
     assert model.num_timesteps == model.replay_buffer.size() == stock.num_timesteps + 12
     assert model.active_backend == "fused"

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_extras import OUDDPG
@@ -32,3 +33,9 @@ def test_one_critic_and_no_delay():
     model = small(OUDDPG).learn(15)
     assert len(model.critic.q_networks) == 1
     assert next(iter(model.actor.optimizer.state.values()))["step"] == 5
+
+
+@pytest.mark.parametrize(("buffer_class", "steps"), [(None, 3), (ReplayBuffer, 1)])
+def test_returns_span_three_steps_where_the_buffer_can(buffer_class, steps):
+    model = small(OUDDPG, replay_buffer_class=buffer_class).learn(15)
+    assert model.n_steps == getattr(model.replay_buffer, "n_steps", 1) == steps

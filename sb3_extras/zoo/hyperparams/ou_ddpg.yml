@@ -15,6 +15,7 @@ Pendulum-v1:
   gamma: 0.98
   tau: 0.02
   learning_starts: 500
+  n_steps: 1
   normalize_observations: true
   noise_decay: 4.0e-5
   policy_kwargs: {net_arch: {pi: [64, 64], qf: [128, 128]}}
@@ -24,7 +25,6 @@ MountainCarContinuous-v0:
   n_timesteps: 30_000
   policy: MlpPolicy
   batch_size: 128
-  n_steps: 3
   normalize_observations: true
   noise_scale: 2.5
   noise_decay: 5.0e-5
@@ -37,6 +37,7 @@ LunarLanderContinuous-v3:
   gamma: 0.98
   buffer_size: 200_000
   learning_starts: 10_000
+  n_steps: 1
   policy_kwargs: {net_arch: [400, 300]}
 
 # Carried over from the zoo's DDPG settings, with the class's own noise.
@@ -46,6 +47,7 @@ BipedalWalker-v3:
   gamma: 0.98
   buffer_size: 200_000
   learning_starts: 10_000
+  n_steps: 1
   policy_kwargs: {net_arch: [400, 300]}
 
 # Carried over from the zoo's DDPG settings, with the class's own noise.
@@ -54,6 +56,7 @@ BipedalWalkerHardcore-v3:
   policy: MlpPolicy
   learning_rate: lin_7e-4
   learning_starts: 10_000
+  n_steps: 1
   policy_kwargs: {net_arch: [400, 300]}
 
 # Carried over from the zoo's DDPG settings for v4, with the class's own noise.
@@ -61,6 +64,7 @@ HalfCheetah-v4: &mujoco
   n_timesteps: 1_000_000
   policy: MlpPolicy
   learning_starts: 10_000
+  n_steps: 1
   policy_kwargs: {net_arch: [400, 300]}
 
 # Carried over from the zoo's DDPG settings for v4, with the class's own noise.
