@@ -16,15 +16,11 @@ envs:
   Acrobot-v1:
     steps: 100000
     algorithms: [dqn, per_dqn, acoff]
-  # The zoo has tuned settings for the v4 MuJoCo envs only.
+  # The zoo has tuned settings for the v4 MuJoCo envs only. Their warm-up takes a fifth of this
+  # budget, but stock scores less with a shorter one.
   HalfCheetah-v4: &mujoco
     steps: 50000
     algorithms: [sac, td3, delayed_td3, acoff]
     episodes: 5
     final_episodes: 10
-    # The zoo's warm-up of 10,000 steps is meant for 1M steps, and would take a fifth of this
-    # budget. No trial compared the two lengths.
-    settings:
-      sac: {learning_starts: 1000}
-      td3: {learning_starts: 1000}
   Hopper-v4: *mujoco

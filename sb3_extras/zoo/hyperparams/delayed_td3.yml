@@ -53,23 +53,29 @@ BipedalWalkerHardcore-v3:
   learning_starts: 10_000
   policy_kwargs: {net_arch: [400, 300]}
 
-# Tuned for the first 50k steps only: the better of two settings, on one seed.
-HalfCheetah-v4: &short
+# Tuned for the first 50k steps only: the best of four settings, on one to three seeds each.
+HalfCheetah-v4:
   n_timesteps: 1_000_000
   policy: MlpPolicy
-  learning_starts: 1_000
+  learning_starts: 5_000
   batch_size: 128
-  tau: 0.01
+  gamma: 0.98
+  tau: 0.02
   normalize_observations: true
   policy_kwargs: {layer_norm: true, net_arch: [128, 128]}
 
 # Tuned for the first 50k steps only: one of four settings, on two seeds. One of them stands still.
 Hopper-v4:
-  <<: *short
+  n_timesteps: 1_000_000
+  policy: MlpPolicy
+  learning_starts: 1_000
+  batch_size: 128
   n_steps: 5
   tau: 0.02
+  normalize_observations: true
   noise_type: normal
   noise_std: 0.3
+  policy_kwargs: {layer_norm: true, net_arch: [128, 128]}
 
 # Carried over from the zoo's TD3 settings for v4.
 Ant-v4: &mujoco
