@@ -1,9 +1,9 @@
 """Fast off-policy algorithms for Stable-Baselines3, with prioritized replay and exact resume."""
 
-from sb3_extras._common.checkpoint import ResumableCheckpoint
-from sb3_extras._common.env_state import Replayable
+from sb3_extras._acting.env_state import Replayable
 from sb3_extras._export.onnx_file import export_onnx
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
+from sb3_extras._saving.checkpoint import ResumableCheckpoint
 from sb3_extras.acoff import ACOff
 from sb3_extras.delayed_td3 import DelayedTD3
 from sb3_extras.ou_ddpg import OUDDPG

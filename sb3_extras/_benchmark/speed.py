@@ -19,7 +19,7 @@ from sb3_extras._benchmark import speed_parts, speed_workloads
 from sb3_extras._benchmark.machine import describe_machine, machine_summary
 from sb3_extras._benchmark.speed_parts import new_process
 from sb3_extras._benchmark.speed_workloads import WORKLOADS
-from sb3_extras._common.files import replacing
+from sb3_extras._saving.files import replacing
 
 SPEED_FORMAT = 1
 _DEFAULT_PARTS = (*WORKLOADS, "replay", "startup")

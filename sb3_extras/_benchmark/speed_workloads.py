@@ -17,7 +17,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from threadpoolctl import threadpool_limits
 from torch.utils.flop_counter import FlopCounterMode
 
-from sb3_extras._fused import native
+from sb3_extras._kernels import native
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Only the module paths that saved files name. The classes live elsewhere."""

@@ -9,9 +9,8 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor, nn
 
-from sb3_extras._common.policy import ExtrasPolicy
-from sb3_extras._common.spaces import ActionFormat
-from sb3_extras._replay.uniform import by_key
+from sb3_extras._networks.policy import ExtrasPolicy
+from sb3_extras._spaces import ActionFormat, by_key
 
 _EXAMPLE_BATCH = 2  # Torch would take a batch of 1 for a constant.
 

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_extras._common import model_file
-from sb3_extras._common.algorithm import ExtrasAlgorithm
-from sb3_extras._common.files import Target, reading, replacing
+from sb3_extras._base.algorithm import ExtrasAlgorithm
 from sb3_extras._export.graph import DeployedPolicy
-from sb3_extras._replay.uniform import by_key
+from sb3_extras._saving import model_file
+from sb3_extras._saving.files import Target, reading, replacing
+from sb3_extras._spaces import by_key
 from sb3_extras.acoff import ACOff
 from sb3_extras.delayed_td3 import DelayedTD3
 from sb3_extras.ou_ddpg import OUDDPG

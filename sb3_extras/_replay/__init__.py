@@ -1,0 +1,1 @@
+"""Storage, n-step windows and priorities."""

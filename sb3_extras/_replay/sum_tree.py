@@ -6,7 +6,7 @@ move through the tree level by level, which lets the processor overlap their cac
 
 import numpy as np
 
-from sb3_extras._fused.jit import kernel
+from sb3_extras._kernels.jit import kernel
 
 
 def new_tree(capacity: int) -> np.ndarray:

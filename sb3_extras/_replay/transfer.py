@@ -6,7 +6,8 @@ import numpy as np
 
 from sb3_extras._replay.observations import SharedFrames
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
-from sb3_extras._replay.uniform import UniformReplayBuffer, by_key
+from sb3_extras._replay.uniform import UniformReplayBuffer
+from sb3_extras._spaces import by_key
 
 
 def capacity_for(source: Any, n_envs: int) -> int:

@@ -12,7 +12,7 @@ from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_extras._fused.jit import bind
+from sb3_extras._kernels.jit import bind
 from sb3_extras._replay.observations import (
     Column,
     SharedFrames,
@@ -20,6 +20,7 @@ from sb3_extras._replay.observations import (
     new_columns,
 )
 from sb3_extras._replay.windows import Ring, Windows, draw, measure, open_slot
+from sb3_extras._spaces import by_key
 
 BUFFER_FORMAT = 1
 
@@ -37,11 +38,6 @@ class Samples(NamedTuple):
     indices: np.ndarray
     action_masks: torch.Tensor | None = None
     next_action_masks: torch.Tensor | None = None
-
-
-def by_key(value: Any) -> dict[Any, Any]:
-    """Dict observations and spaces as they are, and any other under the key None."""
-    return dict(value) if isinstance(value, dict | spaces.Dict) else {None: value}
 
 
 def _without_key(values: dict[Any, Any]) -> Any:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sb3_extras._fused.jit import kernel
-from sb3_extras._fused.struct import Doubles, Flags, Integers, Struct, Vector
+from sb3_extras._kernels.jit import kernel
+from sb3_extras._kernels.struct import Doubles, Flags, Integers, Struct, Vector
 from sb3_extras._replay import sum_tree
 
 

@@ -13,8 +13,8 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor
 
-from sb3_extras._common.algorithm import ExtrasAlgorithm, Figures
-from sb3_extras._common.arguments import (
+from sb3_extras._base.algorithm import ExtrasAlgorithm, Figures
+from sb3_extras._checks import (
     Clip,
     Rate,
     check_choice,
@@ -22,8 +22,8 @@ from sb3_extras._common.arguments import (
     refuse_unused,
     whole_number,
 )
-from sb3_extras._common.losses import critic_loss, td_target
-from sb3_extras._common.torch_update import Batch, batch_from, follow
+from sb3_extras._learning.losses import critic_loss, td_target
+from sb3_extras._learning.torch_update import Batch, batch_from, follow
 from sb3_extras.acoff import _losses as losses
 from sb3_extras.acoff._fused import FusedACOff
 from sb3_extras.acoff._fused_policy import mirror

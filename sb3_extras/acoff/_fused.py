@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from sb3_extras._common.fused_inputs import Batch, Copies, run_copies
-from sb3_extras._common.fused_update import FusedUpdate, fit_critics
-from sb3_extras._fused.jit import NO, bind, kernel, kernel_part
-from sb3_extras._fused.lanes import padded
-from sb3_extras._fused.network import Network, backward, forward
-from sb3_extras._fused.optimizer import Adam, descend, flat_view, follow, plan_targets
-from sb3_extras._fused.struct import Integers, Matrix, Struct, Vector, row
-from sb3_extras._fused.twins import Twins, pass_each
+from sb3_extras._kernels.jit import NO, bind, kernel, kernel_part
+from sb3_extras._kernels.lanes import padded
+from sb3_extras._kernels.network import Network, backward, forward
+from sb3_extras._kernels.optimizer import Adam, descend, flat_view, follow, plan_targets
+from sb3_extras._kernels.struct import Integers, Matrix, Struct, Vector, row
+from sb3_extras._kernels.twins import Twins, pass_each
+from sb3_extras._learning.fused_inputs import Batch, Copies, run_copies
+from sb3_extras._learning.fused_update import FusedUpdate, fit_critics
 from sb3_extras.acoff._fused_policy import (
     Draws,
     categorical_gradient,

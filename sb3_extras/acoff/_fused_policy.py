@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from sb3_extras._fused.jit import kernel, kernel_part
-from sb3_extras._fused.native import call
-from sb3_extras._fused.network import Network, forward, tanh
-from sb3_extras._fused.struct import Integers, Matrix, Struct, Vector
+from sb3_extras._kernels.jit import kernel, kernel_part
+from sb3_extras._kernels.native import call
+from sb3_extras._kernels.network import Network, forward, tanh
+from sb3_extras._kernels.struct import Integers, Matrix, Struct, Vector
 from sb3_extras.acoff._distributions import HALF_LOG_TAU, LOG_STD_MAX, LOG_STD_MIN
 
 _LEAST_PROBABILITY = 1e-30  # Anything less counts as 0, which keeps denormal numbers out.

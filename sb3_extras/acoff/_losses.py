@@ -5,7 +5,7 @@
 
 from torch import Tensor
 
-from sb3_extras._common.losses import check_same_shape
+from sb3_extras._learning.losses import check_same_shape
 
 STD_FLOOR = 1e-8
 # While its target is out of reach, a tuned entropy weight would otherwise drift without bound.

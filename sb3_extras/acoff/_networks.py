@@ -10,7 +10,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
 
-from sb3_extras._common.spaces import ActionFormat
+from sb3_extras._spaces import ActionFormat
 from sb3_extras.acoff._distributions import Categoricals, Distribution, SquashedGaussian
 
 NetworkFactory = Callable[[int, int], nn.Module]

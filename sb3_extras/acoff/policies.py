@@ -10,9 +10,9 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import Tensor, nn
 
-from sb3_extras._common.arguments import check_choice, check_number, refuse_unused, whole_number
-from sb3_extras._common.normalizer import RunningMoments
-from sb3_extras._common.policy import ExtrasPolicy, mlp
+from sb3_extras._checks import check_choice, check_number, refuse_unused, whole_number
+from sb3_extras._networks.normalizer import RunningMoments
+from sb3_extras._networks.policy import ExtrasPolicy, mlp
 from sb3_extras.acoff._distributions import LOG_STD_MAX, LOG_STD_MIN
 from sb3_extras.acoff._networks import Actor, Baseline, Critic, NetworkFactory
 

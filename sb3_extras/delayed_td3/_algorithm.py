@@ -12,10 +12,10 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor
 
-from sb3_extras._common.algorithm import ExtrasAlgorithm, Figures
-from sb3_extras._common.arguments import Clip, Rate, check_number, whole_number
-from sb3_extras._common.losses import critic_loss
-from sb3_extras._common.torch_update import Batch, follow
+from sb3_extras._base.algorithm import ExtrasAlgorithm, Figures
+from sb3_extras._checks import Clip, Rate, check_number, whole_number
+from sb3_extras._learning.losses import critic_loss
+from sb3_extras._learning.torch_update import Batch, follow
 from sb3_extras.delayed_td3._fused import FusedTD3
 from sb3_extras.delayed_td3._losses import clipped_double_target, smoothed_actions
 from sb3_extras.delayed_td3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy

@@ -7,13 +7,13 @@ import numpy as np
 from stable_baselines3.common.policies import ContinuousCritic
 from stable_baselines3.td3.policies import Actor
 
-from sb3_extras._common.fused_inputs import Batch, Copies, run_copies
-from sb3_extras._common.fused_update import FusedUpdate, fit_critics
-from sb3_extras._fused.jit import NO, bind, kernel
-from sb3_extras._fused.network import Network, backward, backward_to_inputs, connect, forward
-from sb3_extras._fused.optimizer import Adam, Targets, descend, follow, plan_targets
-from sb3_extras._fused.struct import Matrix, Struct
-from sb3_extras._fused.twins import Twins, pass_each
+from sb3_extras._kernels.jit import NO, bind, kernel
+from sb3_extras._kernels.network import Network, backward, backward_to_inputs, connect, forward
+from sb3_extras._kernels.optimizer import Adam, Targets, descend, follow, plan_targets
+from sb3_extras._kernels.struct import Matrix, Struct
+from sb3_extras._kernels.twins import Twins, pass_each
+from sb3_extras._learning.fused_inputs import Batch, Copies, run_copies
+from sb3_extras._learning.fused_update import FusedUpdate, fit_critics
 
 
 class Update(Struct):

@@ -11,8 +11,8 @@ from stable_baselines3.common.torch_layers import (
 from stable_baselines3.td3.policies import TD3Policy
 from torch import nn
 
-from sb3_extras._common.arguments import check_choice, whole_number
-from sb3_extras._common.policy import ExtrasPolicy
+from sb3_extras._checks import check_choice, whole_number
+from sb3_extras._networks.policy import ExtrasPolicy
 
 __all__ = ["CnnPolicy", "MlpPolicy", "MultiInputPolicy"]
 

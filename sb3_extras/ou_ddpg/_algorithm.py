@@ -9,7 +9,7 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_extras._common.arguments import Clip, Rate, check_number
+from sb3_extras._checks import Clip, Rate, check_number
 from sb3_extras.delayed_td3 import DelayedTD3
 from sb3_extras.ou_ddpg.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 

@@ -13,12 +13,12 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import LinearSchedule
 from torch import Tensor
 
-from sb3_extras._common.algorithm import ExtrasAlgorithm, Figures
-from sb3_extras._common.arguments import Clip, Rate, check_choice, check_number, whole_number
-from sb3_extras._common.losses import huber, weighted_mean
-from sb3_extras._common.policy import ExtrasPolicy
-from sb3_extras._common.torch_update import Batch, follow
-from sb3_extras._fused.native import Random
+from sb3_extras._base.algorithm import ExtrasAlgorithm, Figures
+from sb3_extras._checks import Clip, Rate, check_choice, check_number, whole_number
+from sb3_extras._kernels.native import Random
+from sb3_extras._learning.losses import huber, weighted_mean
+from sb3_extras._learning.torch_update import Batch, follow
+from sb3_extras._networks.policy import ExtrasPolicy
 from sb3_extras.per_dqn._fused import FusedDQN, epsilon_greedy
 from sb3_extras.per_dqn._losses import best_legal, categorical_target, double_q_target
 from sb3_extras.per_dqn._networks import NoisyLinear, with_noise

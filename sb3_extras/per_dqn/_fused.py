@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from sb3_extras._common.fused_inputs import Batch, Copies, run_copies
-from sb3_extras._common.fused_update import FusedUpdate, regress
-from sb3_extras._fused.jit import YES, bind, kernel, kernel_part
-from sb3_extras._fused.native import Random, uniform
-from sb3_extras._fused.network import Network, backward, forward
-from sb3_extras._fused.optimizer import Adam, descend, follow, plan_targets
-from sb3_extras._fused.struct import Flags, IntegerMatrix, Matrix, Struct
-from sb3_extras._fused.support import Unsupported
+from sb3_extras._kernels.jit import YES, bind, kernel, kernel_part
+from sb3_extras._kernels.native import Random, uniform
+from sb3_extras._kernels.network import Network, backward, forward
+from sb3_extras._kernels.optimizer import Adam, descend, follow, plan_targets
+from sb3_extras._kernels.struct import Flags, IntegerMatrix, Matrix, Struct
+from sb3_extras._kernels.support import Unsupported
+from sb3_extras._learning.fused_inputs import Batch, Copies, run_copies
+from sb3_extras._learning.fused_update import FusedUpdate, regress
 from sb3_extras.per_dqn._networks import RainbowQNetwork
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from sb3_extras._common.losses import check_same_shape, td_target
+from sb3_extras._learning.losses import check_same_shape, td_target
 
 
 def best_legal(q_values: Tensor, masks: Tensor | None) -> Tensor:

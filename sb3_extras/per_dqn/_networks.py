@@ -12,7 +12,7 @@ from stable_baselines3.dqn.policies import QNetwork
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sb3_extras._common.policy import mlp
+from sb3_extras._networks.policy import mlp
 from sb3_extras.per_dqn._losses import dueling_values
 
 _INITIAL_SIGMA = 0.5

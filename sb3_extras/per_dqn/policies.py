@@ -7,8 +7,8 @@ import torch
 from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from stable_baselines3.dqn.policies import DQNPolicy
 
-from sb3_extras._common.arguments import check_choice, check_number, refuse_unused, whole_number
-from sb3_extras._common.policy import ExtrasPolicy
+from sb3_extras._checks import check_choice, check_number, refuse_unused, whole_number
+from sb3_extras._networks.policy import ExtrasPolicy
 from sb3_extras.per_dqn._losses import best_legal
 from sb3_extras.per_dqn._networks import RAINBOW_ARGUMENTS, RainbowQNetwork
 

@@ -14,8 +14,8 @@ from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extras._common import env_state
-from sb3_extras._common.env_state import Replayable
+from sb3_extras._acting import env_state
+from sb3_extras._acting.env_state import Replayable
 from sb3_extras.zoo._registration import ALGORITHMS
 from sb3_extras.zoo._run_checkpoint import RunCheckpoint, set_monitor_files_aside
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 
-from sb3_extras._common import env_state, model_file
-from sb3_extras._common.checkpoint import FILE_NAME, ResumableCheckpoint
+from sb3_extras._acting import env_state
+from sb3_extras._saving import model_file
+from sb3_extras._saving.checkpoint import FILE_NAME, ResumableCheckpoint
 
 _RECORD = "_zoo_run"
 _EVALUATION_STATE = (

@@ -6,7 +6,7 @@ from gymnasium import spaces
 from torch import nn, tensor
 
 from sb3_extras import DelayedTD3
-from sb3_extras._common.losses import critic_loss
+from sb3_extras._learning.losses import critic_loss
 from sb3_extras.delayed_td3._losses import clipped_double_target, smoothed_actions
 from tests.support import BOX, Random, small
 

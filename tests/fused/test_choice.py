@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info
 from torch import nn
 
 from sb3_extras import PERDQN, DelayedTD3
-from sb3_extras._fused import jit, native
+from sb3_extras._kernels import jit, native
 from tests.support import At, assert_identical, each_class, small
 
 
@@ -132,7 +132,7 @@ def test_kernels_work_with_no_writable_cache(monkeypatch):
 
 def test_processes_share_a_cold_cache(tmp_path):
     program = (
-        "import numpy, sys; from sb3_extras._common.collector import _unfit_env as f;"
+        "import numpy, sys; from sb3_extras._acting.collector import _unfit_env as f;"
         "assert f(numpy.array([0, 1, numpy.nan], sys.argv[1])) == 2"
     )
 

@@ -8,7 +8,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3
-from sb3_extras._fused import native
+from sb3_extras._kernels import native
 from tests.support import (
     BOX,
     CLASSES,

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sb3_extras import DelayedTD3
-from sb3_extras._fused import native
-from sb3_extras._fused.jit import kernel
-from sb3_extras._fused.lanes import padded
-from sb3_extras._fused.network import tanh
-from sb3_extras._fused.pacing import ThreadPacer
-from sb3_extras._fused.product import multiply, plan_product
+from sb3_extras._kernels import native
+from sb3_extras._kernels.jit import kernel
+from sb3_extras._kernels.lanes import padded
+from sb3_extras._kernels.network import tanh
+from sb3_extras._kernels.pacing import ThreadPacer
+from sb3_extras._kernels.product import multiply, plan_product
 from tests.support import assert_identical, each_class, small
 
 sizes = st.sampled_from([1, 3, 8, 13, 64, 65, 130, 300])

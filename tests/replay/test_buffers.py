@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from stable_baselines3 import DQN
 
 from sb3_extras import PrioritizedReplayBuffer
-from sb3_extras._common.losses import huber, weighted_mean
+from sb3_extras._learning.losses import huber, weighted_mean
 from sb3_extras._replay import sum_tree
 from sb3_extras._replay.uniform import UniformReplayBuffer
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from sb3_extras._fused.jit import kernel, kernel_part
-from sb3_extras._fused.lanes import padded
-from sb3_extras._fused.native import Machine, Team, own_share, run
-from sb3_extras._fused.struct import Integers, Struct, Vector
+from sb3_extras._kernels.jit import kernel, kernel_part
+from sb3_extras._kernels.lanes import padded
+from sb3_extras._kernels.native import Machine, Team, own_share, run
+from sb3_extras._kernels.struct import Integers, Struct, Vector
 
 Gradients = dict[torch.Tensor, np.ndarray]
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from sb3_extras._fused.jit import kernel_part
-from sb3_extras._fused.native import Machine, Team, own_share, run
-from sb3_extras._fused.network import Network, backward, forward
-from sb3_extras._fused.struct import Flags, Struct
+from sb3_extras._kernels.jit import kernel_part
+from sb3_extras._kernels.native import Machine, Team, own_share, run
+from sb3_extras._kernels.network import Network, backward, forward
+from sb3_extras._kernels.struct import Flags, Struct
 
 
 class Twins(Struct):

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from sb3_extras._common.normalizer import normalizable_keys
-from sb3_extras._common.policy import ExtrasPolicy
+from sb3_extras._networks.normalizer import normalizable_keys
+from sb3_extras._networks.policy import ExtrasPolicy
 
 
 def own_policy_classes(model: Any) -> list[type]:

@@ -13,8 +13,8 @@ from numba import types
 from numba.extending import get_cython_function_address, intrinsic
 from threadpoolctl import ThreadpoolController
 
-from sb3_extras._fused.jit import kernel_part
-from sb3_extras._fused.struct import Struct
+from sb3_extras._kernels.jit import kernel_part
+from sb3_extras._kernels.struct import Struct
 
 
 def _caller(result: Any) -> Any:

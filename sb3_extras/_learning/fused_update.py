@@ -10,22 +10,23 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
 
-from sb3_extras._common import normalizer
-from sb3_extras._common.fused_inputs import Batch, BatchReader, Staging, n_features
-from sb3_extras._common.policy_setup import own_policy_classes
-from sb3_extras._fused.jit import NO, YES, bind, kernel, kernel_part
-from sb3_extras._fused.lanes import padded
-from sb3_extras._fused.native import Machine, Random
-from sb3_extras._fused.network import Network, plan_network
-from sb3_extras._fused.optimizer import Adam, AdamView, Gradients, descend
-from sb3_extras._fused.support import Unsupported, blocks_of, check_policy
-from sb3_extras._fused.twins import Twins, pass_each, plan_twins
+from sb3_extras._kernels.jit import NO, YES, bind, kernel, kernel_part
+from sb3_extras._kernels.lanes import padded
+from sb3_extras._kernels.native import Machine, Random
+from sb3_extras._kernels.network import Network, plan_network
+from sb3_extras._kernels.optimizer import Adam, AdamView, Gradients, descend
+from sb3_extras._kernels.support import Unsupported, blocks_of, check_policy
+from sb3_extras._kernels.twins import Twins, pass_each, plan_twins
+from sb3_extras._learning.fused_inputs import Batch, BatchReader, Staging, n_features
+from sb3_extras._networks import normalizer
+from sb3_extras._networks.policy_setup import own_policy_classes
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
-from sb3_extras._replay.uniform import UniformReplayBuffer, by_key
+from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._replay.windows import Ring, prioritize
+from sb3_extras._spaces import by_key
 
 if TYPE_CHECKING:
-    from sb3_extras._common.algorithm import ExtrasAlgorithm
+    from sb3_extras._base.algorithm import ExtrasAlgorithm
 
 _SHARED_MODULES = (
     FlattenExtractor,

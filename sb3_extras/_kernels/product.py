@@ -7,11 +7,11 @@ result is summed in a fixed order, so the number of threads does not change it.
 import numpy as np
 from numba import types
 
-from sb3_extras._fused import lanes
-from sb3_extras._fused.jit import kernel_part
-from sb3_extras._fused.lanes import TILE, WIDTH
-from sb3_extras._fused.native import Machine, Team, call, own_share, run
-from sb3_extras._fused.struct import Integers, StridedMatrix, Struct, Vector, on_stack, row
+from sb3_extras._kernels import lanes
+from sb3_extras._kernels.jit import kernel_part
+from sb3_extras._kernels.lanes import TILE, WIDTH
+from sb3_extras._kernels.native import Machine, Team, call, own_share, run
+from sb3_extras._kernels.struct import Integers, StridedMatrix, Struct, Vector, on_stack, row
 
 _ROW_BLOCK = 256  # Keeps a block of `left` and of `out` in the L2 cache.
 _FEW_ROWS, _FEW_COLUMNS = 4, 12  # Below either, dot products beat packing a panel.

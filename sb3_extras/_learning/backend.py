@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 from torch import nn
 
-from sb3_extras._common.arguments import check_choice
-from sb3_extras._common.fused_update import FusedUpdate
-from sb3_extras._fused.pacing import ThreadPacer
-from sb3_extras._fused.support import Unsupported, Watch
+from sb3_extras._checks import check_choice
+from sb3_extras._kernels.pacing import ThreadPacer
+from sb3_extras._kernels.support import Unsupported, Watch
+from sb3_extras._learning.fused_update import FusedUpdate
 
 if TYPE_CHECKING:
-    from sb3_extras._common.algorithm import ExtrasAlgorithm
+    from sb3_extras._base.algorithm import ExtrasAlgorithm
 
 _log = logging.getLogger("sb3_extras")
 

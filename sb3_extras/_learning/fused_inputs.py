@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_extras._common.normalizer import ABSOLUTE_FLOOR, CLIP, RELATIVE_FLOOR
-from sb3_extras._fused.jit import bind, kernel
-from sb3_extras._fused.lanes import padded
-from sb3_extras._fused.native import Random, uniform
-from sb3_extras._fused.struct import (
+from sb3_extras._kernels.jit import bind, kernel
+from sb3_extras._kernels.lanes import padded
+from sb3_extras._kernels.native import Random, uniform
+from sb3_extras._kernels.struct import (
     DoubleMatrix,
     Doubles,
     IntegerMatrix,
@@ -19,8 +18,10 @@ from sb3_extras._fused.struct import (
     Vector,
     row,
 )
-from sb3_extras._replay.uniform import UniformReplayBuffer, by_key
+from sb3_extras._networks.normalizer import ABSOLUTE_FLOOR, CLIP, RELATIVE_FLOOR
+from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._replay.windows import Ring, Windows, draw, measure
+from sb3_extras._spaces import by_key
 
 _SOURCE_FIELDS = {np.dtype("f4"): "floats", np.dtype("f8"): "doubles", np.dtype("i8"): "integers"}
 

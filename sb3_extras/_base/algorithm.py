@@ -15,20 +15,22 @@ from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, 
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extras._common import arguments, replay_setup, torch_update
-from sb3_extras._common.arguments import Clip, limit_for
-from sb3_extras._common.backend import Backend
-from sb3_extras._common.collector import Collector
-from sb3_extras._common.env_state import prepare_env
-from sb3_extras._common.exploration import CorrelatedNoise
-from sb3_extras._common.fused_update import FusedUpdate
-from sb3_extras._common.lean_vec_env import LeanVecEnv
-from sb3_extras._common.persistence import Persistence
-from sb3_extras._common.policy_setup import build_policy
-from sb3_extras._common.spaces import ActionFormat, check_spaces
-from sb3_extras._common.torch_update import Batch, descend, prefer_fused_adam
+from sb3_extras import _checks as arguments
+from sb3_extras._acting.collector import Collector
+from sb3_extras._acting.env_state import prepare_env
+from sb3_extras._acting.exploration import CorrelatedNoise
+from sb3_extras._acting.lean_vec_env import LeanVecEnv
+from sb3_extras._base.persistence import Persistence
+from sb3_extras._checks import Clip, limit_for
+from sb3_extras._learning import torch_update
+from sb3_extras._learning.backend import Backend
+from sb3_extras._learning.fused_update import FusedUpdate
+from sb3_extras._learning.torch_update import Batch, descend, prefer_fused_adam
+from sb3_extras._networks.policy_setup import build_policy
+from sb3_extras._replay import setup as replay_setup
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._replay.uniform import UniformReplayBuffer
+from sb3_extras._spaces import ActionFormat, check_spaces
 
 _STOCK_ARGUMENTS = frozenset(inspect.signature(OffPolicyAlgorithm.__init__).parameters)
 

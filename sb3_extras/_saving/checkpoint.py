@@ -15,9 +15,11 @@ from stable_baselines3.common import logger
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
 
-from sb3_extras._common import env_state, model_file, replay_setup
-from sb3_extras._common.arguments import whole_number
-from sb3_extras._common.files import PARTIAL_SUFFIX, replacing
+from sb3_extras._acting import env_state
+from sb3_extras._checks import whole_number
+from sb3_extras._replay import setup as replay_setup
+from sb3_extras._saving import model_file
+from sb3_extras._saving.files import PARTIAL_SUFFIX, replacing
 
 CHECKPOINT_FORMAT = 1
 FILE_NAME = "checkpoint.zip"

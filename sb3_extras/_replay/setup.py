@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_extras._common.arguments import check_choice, check_number, refuse_unused
+from sb3_extras._checks import check_choice, check_number, refuse_unused
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._replay.transfer import capacity_for, transfer
 from sb3_extras._replay.uniform import UniformReplayBuffer
 
 if TYPE_CHECKING:
-    from sb3_extras._common.algorithm import ExtrasAlgorithm
+    from sb3_extras._base.algorithm import ExtrasAlgorithm
 
 _OURS = (UniformReplayBuffer, PrioritizedReplayBuffer)
 _PLAIN = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)

@@ -13,13 +13,13 @@ from stable_baselines3.common.torch_layers import (
 )
 from torch import nn
 
-from sb3_extras._common.arguments import check_choice, copy_containers
-from sb3_extras._common.normalizer import (
+from sb3_extras._checks import check_choice, copy_containers
+from sb3_extras._networks.normalizer import (
     NormalizedExtractor,
     ObservationNormalizer,
     normalizable_keys,
 )
-from sb3_extras._common.spaces import ActionFormat
+from sb3_extras._spaces import ActionFormat
 
 
 def mlp(

@@ -24,7 +24,7 @@ from numba.extending import (
 )
 from numba.np.numpy_support import as_dtype
 
-from sb3_extras._fused.jit import c_function
+from sb3_extras._kernels.jit import c_function
 
 Vector = Annotated[np.ndarray, types.float32[::1]]
 Matrix = Annotated[np.ndarray, types.float32[:, ::1]]

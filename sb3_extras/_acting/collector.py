@@ -7,13 +7,14 @@ import numpy as np
 from sb3_contrib.common.maskable.utils import get_action_masks, is_masking_supported
 from stable_baselines3.common.noise import ActionNoise
 
-from sb3_extras._common.exploration import HeldActions
-from sb3_extras._common.policy import ExtrasPolicy
-from sb3_extras._fused.jit import kernel
-from sb3_extras._replay.uniform import UniformReplayBuffer, by_key
+from sb3_extras._acting.exploration import HeldActions
+from sb3_extras._kernels.jit import kernel
+from sb3_extras._networks.policy import ExtrasPolicy
+from sb3_extras._replay.uniform import UniformReplayBuffer
+from sb3_extras._spaces import by_key
 
 if TYPE_CHECKING:
-    from sb3_extras._common.algorithm import ExtrasAlgorithm
+    from sb3_extras._base.algorithm import ExtrasAlgorithm
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 

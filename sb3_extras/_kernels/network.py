@@ -3,13 +3,13 @@
 import numpy as np
 from torch import nn
 
-from sb3_extras._fused.jit import NO, YES, kernel_part
-from sb3_extras._fused.lanes import WIDTH, padded
-from sb3_extras._fused.native import Machine, call
-from sb3_extras._fused.optimizer import Gradients, flat_view
-from sb3_extras._fused.product import Product, copy_matrix, multiply, plan_product
-from sb3_extras._fused.struct import Matrix, StridedMatrix, Struct, Vector, row
-from sb3_extras._fused.support import Block, blocks_of
+from sb3_extras._kernels.jit import NO, YES, kernel_part
+from sb3_extras._kernels.lanes import WIDTH, padded
+from sb3_extras._kernels.native import Machine, call
+from sb3_extras._kernels.optimizer import Gradients, flat_view
+from sb3_extras._kernels.product import Product, copy_matrix, multiply, plan_product
+from sb3_extras._kernels.struct import Matrix, StridedMatrix, Struct, Vector, row
+from sb3_extras._kernels.support import Block, blocks_of
 
 _ONE = np.float32(1)
 

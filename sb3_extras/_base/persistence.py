@@ -12,9 +12,10 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file, recursive_getattr
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 
-from sb3_extras._common import checkpoint, model_file, replay_setup
-from sb3_extras._common.env_state import prepare_env
-from sb3_extras._common.files import Target, reading, replacing, unpickle
+from sb3_extras._acting.env_state import prepare_env
+from sb3_extras._replay import setup as replay_setup
+from sb3_extras._saving import checkpoint, model_file
+from sb3_extras._saving.files import Target, reading, replacing, unpickle
 
 _LOADS_INTO = {"DQN": "PERDQN", "TD3": "DelayedTD3", "DDPG": "OUDDPG"}
 _IMPLEMENTATION_FLAGS = ("fused", "foreach", "capturable")

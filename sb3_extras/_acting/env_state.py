@@ -15,7 +15,7 @@ from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 
-from sb3_extras._replay.uniform import by_key
+from sb3_extras._spaces import by_key
 
 _NORMALIZER_STATE = ("obs_rms", "ret_rms")
 _NORMALIZER_SETTINGS = (

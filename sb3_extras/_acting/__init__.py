@@ -1,0 +1,1 @@
+"""Collecting, exploration noise and envs."""

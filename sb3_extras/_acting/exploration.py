@@ -1,0 +1,60 @@
+"""Exploration that keeps state per env."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from stable_baselines3.common.noise import VectorizedActionNoise
+
+
+class CorrelatedNoise(VectorizedActionNoise):
+    """`x = memory * x + sigma * N(0, 1)` in every env at once.
+
+    With memory 0 this is white noise; with `1 - theta`, an Ornstein-Uhlenbeck process at dt 1.
+    """
+
+    __module__ = "sb3_extras._common.exploration"  # As saved files name it.
+
+    def __init__(
+        self, n_envs: int, size: int, memory: float, sigma: float, generator: np.random.Generator
+    ) -> None:
+        self.n_envs, self.memory, self.sigma = n_envs, memory, sigma
+        self.state = np.zeros((n_envs, size), np.float32)
+        self.generator = generator
+
+    def __call__(self) -> np.ndarray:
+        fresh = self.generator.standard_normal(self.state.shape, np.float32) * self.sigma
+        self.state = self.memory * self.state + fresh if self.memory else fresh
+        return self.state.copy()
+
+    def reset(self, indices: Iterable[int] | None = None) -> None:
+        self.state[slice(None) if indices is None else list(indices)] = 0
+
+    def restart(self, envs: np.ndarray) -> None:
+        """Like `reset`, but to a draw from the long-run distribution and not to 0."""
+        fresh = self.generator.standard_normal(self.state[envs].shape, np.float32)
+        self.state[envs] = fresh * self.sigma / np.sqrt(1 - self.memory**2)
+
+    def resize(self, n_envs: int) -> None:
+        if n_envs != self.n_envs:
+            self.n_envs, self.state = n_envs, np.zeros((n_envs, self.state.shape[1]), np.float32)
+
+    def __repr__(self) -> str:
+        return f"CorrelatedNoise(memory={self.memory}, sigma={self.sigma})"
+
+
+class HeldActions:
+    """Repeats each env's action for as long as was asked when it was chosen."""
+
+    def __init__(self, n_envs: int) -> None:
+        self.steps_left = np.zeros(n_envs, np.int64)
+        self.actions: np.ndarray | None = None
+
+    def apply(self, fresh: np.ndarray, durations: np.ndarray | int) -> np.ndarray:
+        holding = self.steps_left > 0
+        held = fresh if self.actions is None else self.actions
+        self.actions = np.where(holding[:, None], held, fresh)
+        self.steps_left = np.where(holding, self.steps_left, durations) - 1
+        return self.actions
+
+    def release(self, envs: np.ndarray | slice) -> None:
+        self.steps_left[envs] = 0

@@ -1,0 +1,1 @@
+"""The base class, which wires the parts together."""

@@ -1,0 +1,1 @@
+"""Compiled code, which knows nothing of torch's modules."""

@@ -1,0 +1,1 @@
+"""What the updates share: the batch, losses, steps and the choice of backend."""

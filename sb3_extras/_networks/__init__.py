@@ -1,0 +1,1 @@
+"""Policies, layers and normalisers."""
