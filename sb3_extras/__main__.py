@@ -21,12 +21,17 @@ _COMMANDS = {
     ),
     "export": _Command("sb3_extras._export.command:main", "export", "write a model as ONNX"),
     "benchmark": _Command(
-        "sb3_extras._benchmark.command:main", "benchmark", "train a suite of algorithms and envs"
+        "sb3_extras._benchmark.runs.command:main",
+        "benchmark",
+        "train a suite of algorithms and envs",
     ),
     "report": _Command(
-        "sb3_extras._benchmark.report:main", "benchmark", "write a benchmark's tables and plots"
+        "sb3_extras._benchmark.report.command:main",
+        "benchmark",
+        "write a benchmark's tables and plots",
     ),
 }
+_SPEED = "sb3_extras._benchmark.speed.command:main"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -38,9 +43,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, command in _COMMANDS.items():
         subcommands.add_parser(name, help=command.summary)
     name = parser.parse_args(arguments[:1]).command
-    command = _COMMANDS[name]
+    command, arguments = _COMMANDS[name], arguments[1:]
+    if name == "benchmark" and arguments[:1] == ["speed"]:
+        command, arguments = command._replace(target=_SPEED), arguments[1:]
     try:
-        return pkgutil.resolve_name(command.target)(arguments[1:]) or 0
+        return pkgutil.resolve_name(command.target)(arguments) or 0
     except ModuleNotFoundError as error:
         if error.name is None or error.name.startswith("sb3_extras"):
             raise

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from sb3_extras._benchmark.model import make_model, make_training_env
+from sb3_extras._benchmark.report.scores import Entry, load_study
 from sb3_extras._benchmark.results import Run
-from sb3_extras._benchmark.scores import Entry, load_study
-from sb3_extras._benchmark.training import warm_up
+from sb3_extras._benchmark.runs.model import make_model, make_training_env
+from sb3_extras._benchmark.runs.training import warm_up
 
 
 def stretch(entry: Entry, least_seconds: float) -> tuple[int, float]:

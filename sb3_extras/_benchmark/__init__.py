@@ -1,1 +1,1 @@
-"""The benchmark behind `sb3-extras benchmark` and `sb3-extras report`."""
+"""The benchmark in three parts, `runs`, `report` and `speed`, and what they share."""

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from sb3_extras._benchmark.suite import load_suite
+from sb3_extras._benchmark.runs.suite import load_suite
 
 sys.path.insert(0, str(Path(__file__).parent))
 importlib.import_module("benchmark_envs")

@@ -12,8 +12,8 @@ from distributed import LocalCluster
 
 from sb3_extras.__main__ import main
 from sb3_extras._benchmark.results import read_result
-from sb3_extras._benchmark.suite import load_suite
-from sb3_extras._benchmark.training import train
+from sb3_extras._benchmark.runs.suite import load_suite
+from sb3_extras._benchmark.runs.training import train
 
 HERE = Path(__file__).parent
 
@@ -143,7 +143,7 @@ def test_bad_input_stops_before_any_training(tiny_suite, out, capsys, envs, opti
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch, capsys, out):
-    for module in ("sb3_extras._benchmark.report", "sb3_extras._benchmark.plots"):
+    for module in ("sb3_extras._benchmark.report.command", "sb3_extras._benchmark.report.plots"):
         monkeypatch.delitem(sys.modules, module, raising=False)
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert main(["report", str(out)]) == 2

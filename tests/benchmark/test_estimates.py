@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import mannwhitneyu
 
-from sb3_extras._benchmark.estimates import (
+from sb3_extras._benchmark.report.estimates import (
     differs_clearly,
     interquartile_mean,
     probability_of_improvement,

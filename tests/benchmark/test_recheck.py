@@ -1,8 +1,8 @@
 from types import SimpleNamespace
 
-from sb3_extras._benchmark.model import make_model
-from sb3_extras._benchmark.scores import Entry
-from sb3_extras._benchmark.suite import load_suite
+from sb3_extras._benchmark.report.scores import Entry
+from sb3_extras._benchmark.runs.model import make_model
+from sb3_extras._benchmark.runs.suite import load_suite
 from scripts import recheck_seconds
 
 

@@ -7,10 +7,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from sb3_extras.__main__ import main
-from sb3_extras._benchmark.comparison import SpeedUp, all_pairs
 from sb3_extras._benchmark.machine import describe_machine
+from sb3_extras._benchmark.report.comparison import SpeedUp, all_pairs
+from sb3_extras._benchmark.report.scores import load_study
 from sb3_extras._benchmark.results import Result, Run, read_result, write_plan, write_result
-from sb3_extras._benchmark.scores import load_study
 
 MACHINE = describe_machine()
 FORMAT_1 = Path(__file__).with_name("format1")

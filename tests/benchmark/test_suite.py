@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from stable_baselines3 import DQN
 
-from sb3_extras._benchmark import settings
 from sb3_extras._benchmark.errors import InputError
-from sb3_extras._benchmark.suite import load_suite
+from sb3_extras._benchmark.runs import settings
+from sb3_extras._benchmark.runs.suite import load_suite
 
 CLEAN = """\
 seeds: [0, 1]
@@ -142,7 +142,7 @@ def test_a_changed_default_or_zoo_entry_changes_the_result_file(load, monkeypatc
 
 def test_the_zoos_settings_are_read_without_importing_it():
     code = (
-        "import sys; from sb3_extras._benchmark.settings import zoo_settings;"
+        "import sys; from sb3_extras._benchmark.runs.settings import zoo_settings;"
         "assert zoo_settings('dqn', 'Acrobot-v1')['batch_size'] == 128;"
         "assert 'rl_zoo3' not in sys.modules"
     )

@@ -8,10 +8,10 @@ from benchmark_envs import Match
 from stable_baselines3 import DQN
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 
-from sb3_extras._benchmark import training
-from sb3_extras._benchmark.model import make_model, make_training_env
-from sb3_extras._benchmark.suite import load_suite
-from sb3_extras._benchmark.training import attempt, train
+from sb3_extras._benchmark.runs import training
+from sb3_extras._benchmark.runs.model import make_model, make_training_env
+from sb3_extras._benchmark.runs.suite import load_suite
+from sb3_extras._benchmark.runs.training import attempt, train
 
 
 @pytest.fixture

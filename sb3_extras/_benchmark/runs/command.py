@@ -12,15 +12,13 @@ from pathlib import Path
 from tqdm import tqdm
 
 from sb3_extras._benchmark.errors import InputError, choose
-from sb3_extras._benchmark.local import run_locally
 from sb3_extras._benchmark.results import Result, Run, read_result, write_plan, write_result
-from sb3_extras._benchmark.suite import BUILT_IN, load_suite
-from sb3_extras._benchmark.training import warm_up
+from sb3_extras._benchmark.runs.local import run_locally
+from sb3_extras._benchmark.runs.suite import BUILT_IN, load_suite
+from sb3_extras._benchmark.runs.training import warm_up
 
 
 def main(argv: Sequence[str]) -> int:
-    if list(argv[:1]) == ["speed"]:
-        return importlib.import_module("sb3_extras._benchmark.speed").main(list(argv[1:])) or 0
     options = _parser().parse_args(argv)
     try:
         return _benchmark(options)
@@ -107,7 +105,7 @@ def _try_out(runs: list[Run]) -> None:
 
 def _start(runs: list[Run], options: argparse.Namespace) -> Generator[tuple[Run, Result | str]]:
     if options.scheduler is not None:
-        from sb3_extras._benchmark.cluster import run_on_cluster  # Dask is slow to import
+        from sb3_extras._benchmark.runs.cluster import run_on_cluster  # Dask is slow to import
 
         return run_on_cluster(runs, options.scheduler, options.gym_packages)
     return run_locally(runs, options.workers or _usable_cores(), options.gym_packages)

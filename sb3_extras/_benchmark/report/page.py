@@ -6,11 +6,11 @@ from collections import Counter
 
 import numpy as np
 
-from sb3_extras._benchmark.comparison import Comparison, compare
-from sb3_extras._benchmark.estimates import Estimate, interquartile_mean
 from sb3_extras._benchmark.machine import machine_summary
+from sb3_extras._benchmark.report.comparison import Comparison, compare
+from sb3_extras._benchmark.report.estimates import Estimate, interquartile_mean
+from sb3_extras._benchmark.report.scores import Entry, Study, Task
 from sb3_extras._benchmark.results import Result
-from sb3_extras._benchmark.scores import Entry, Study, Task
 
 _METHOD = """\
 Scores are interquartile means (IQM) over seeds, with bootstrap 95% intervals in brackets. A

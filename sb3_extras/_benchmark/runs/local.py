@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from sb3_extras._benchmark.results import Result, Run
-from sb3_extras._benchmark.training import attempt
+from sb3_extras._benchmark.runs.training import attempt
 
 
 def run_locally(

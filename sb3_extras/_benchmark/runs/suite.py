@@ -17,9 +17,9 @@ from sb3_extras._benchmark.algorithms import (
     is_stock,
 )
 from sb3_extras._benchmark.errors import InputError, choose, spelling
-from sb3_extras._benchmark.model import ZOO_KEYS
 from sb3_extras._benchmark.results import Run
-from sb3_extras._benchmark.settings import Settings, merge, plain, zoo_settings
+from sb3_extras._benchmark.runs.model import ZOO_KEYS
+from sb3_extras._benchmark.runs.settings import Settings, merge, plain, zoo_settings
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("suites").glob("*.yml"))}
 

@@ -15,18 +15,18 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from sb3_extras._benchmark import speed_parts, speed_workloads
 from sb3_extras._benchmark.machine import describe_machine, machine_summary
-from sb3_extras._benchmark.speed_parts import new_process
-from sb3_extras._benchmark.speed_workloads import WORKLOADS
+from sb3_extras._benchmark.speed import parts, workloads
+from sb3_extras._benchmark.speed.parts import new_process
+from sb3_extras._benchmark.speed.workloads import WORKLOADS
 from sb3_extras._saving.files import replacing
 
 SPEED_FORMAT = 1
 _DEFAULT_PARTS = (*WORKLOADS, "replay", "startup")
 _OTHER_PARTS = {
-    "replay": speed_parts.replay,
-    "startup": speed_parts.startup,
-    "long": speed_parts.long_run,
+    "replay": parts.replay,
+    "startup": parts.startup,
+    "long": parts.long_run,
 }
 
 
@@ -53,7 +53,7 @@ def time_workload(name: str, warm_up: int, rounds: int) -> dict[str, list[float]
     with contextlib.ExitStack() as stack:
         processes = {library: stack.enter_context(new_process()) for library in libraries}
         warming = [
-            process.submit(speed_workloads.warm_up, workload, library, warm_up, cores[-(i > 0)])
+            process.submit(workloads.warm_up, workload, library, warm_up, cores[-(i > 0)])
             for i, (library, process) in enumerate(processes.items())
         ]
         for each in warming:
@@ -62,10 +62,10 @@ def time_workload(name: str, warm_up: int, rounds: int) -> dict[str, list[float]
         for _ in range(rounds):
             for contestant, (library, own_cores, backend) in contestants.items():
                 timing = processes[library].submit(
-                    speed_workloads.time_round, workload.steps_per_round, own_cores, backend
+                    workloads.time_round, workload.steps_per_round, own_cores, backend
                 )
                 times[contestant].append(timing.result())
-        floor = processes["ours"].submit(speed_workloads.dense_floor, cores[0]).result()
+        floor = processes["ours"].submit(workloads.dense_floor, cores[0]).result()
     return times | {"dense floor": [floor]}
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sb3_extras._benchmark.estimates import (
+from sb3_extras._benchmark.report.estimates import (
     Estimate,
     differs_clearly,
     interquartile_mean,
     probability_of_improvement,
 )
-from sb3_extras._benchmark.scores import Task
+from sb3_extras._benchmark.report.scores import Task
 
 
 @dataclass(frozen=True)

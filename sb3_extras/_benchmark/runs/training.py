@@ -15,10 +15,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 from threadpoolctl import threadpool_limits
 
 from sb3_extras._benchmark.algorithms import current_defaults
-from sb3_extras._benchmark.evaluation import evaluation_steps, policy_returns, random_returns
 from sb3_extras._benchmark.machine import describe_machine
-from sb3_extras._benchmark.model import make_env, make_model, make_training_env
 from sb3_extras._benchmark.results import Result, Run
+from sb3_extras._benchmark.runs.evaluation import evaluation_steps, policy_returns, random_returns
+from sb3_extras._benchmark.runs.model import make_env, make_model, make_training_env
 
 # The CPU clock and the generators belong to the process, and a Dask worker may have many threads.
 _ONE_RUN_AT_A_TIME = threading.Lock()

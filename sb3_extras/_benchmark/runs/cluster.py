@@ -6,7 +6,7 @@ from distributed import Client, as_completed
 
 from sb3_extras._benchmark.errors import InputError
 from sb3_extras._benchmark.results import Result, Run
-from sb3_extras._benchmark.training import attempt
+from sb3_extras._benchmark.runs.training import attempt
 
 
 def run_on_cluster(

@@ -6,12 +6,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from sb3_extras._benchmark.comparison import all_pairs
 from sb3_extras._benchmark.errors import InputError
-from sb3_extras._benchmark.page import render
-from sb3_extras._benchmark.plots import draw_all
+from sb3_extras._benchmark.report.comparison import all_pairs
+from sb3_extras._benchmark.report.page import render
+from sb3_extras._benchmark.report.plots import draw_all
+from sb3_extras._benchmark.report.scores import load_study
 from sb3_extras._benchmark.results import write_atomically
-from sb3_extras._benchmark.scores import load_study
 
 
 def main(argv: Sequence[str]) -> int:

@@ -20,7 +20,7 @@ import torch
 from gymnasium import spaces
 
 from sb3_extras import PrioritizedReplayBuffer
-from sb3_extras._benchmark.speed_workloads import WORKLOADS, build, microseconds_per_step
+from sb3_extras._benchmark.speed.workloads import WORKLOADS, build, microseconds_per_step
 
 Figures = dict[str, list[float]]
 

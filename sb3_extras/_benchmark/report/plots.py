@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, NullFormatter
 from scipy import stats
 
-from sb3_extras._benchmark.comparison import Comparison
-from sb3_extras._benchmark.estimates import Estimate, interquartile_mean
-from sb3_extras._benchmark.scores import Task
+from sb3_extras._benchmark.report.comparison import Comparison
+from sb3_extras._benchmark.report.estimates import Estimate, interquartile_mean
+from sb3_extras._benchmark.report.scores import Task
 
 _STYLE: Any = {
     "text.parse_math": False,  # a `$` in a variant's name is text

@@ -1,0 +1,1 @@
+"""`sb3-extras report`: tables and pictures from stored results."""

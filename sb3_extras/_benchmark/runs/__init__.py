@@ -1,0 +1,1 @@
+"""`sb3-extras benchmark`: reads a suite, and trains its runs."""
