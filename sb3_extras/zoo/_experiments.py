@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extras._acting import env_state
 from sb3_extras._acting.env_state import Replayable
-from sb3_extras.zoo._registration import ALGORITHMS
+from sb3_extras._algorithms import ALGORITHMS
 from sb3_extras.zoo._run_checkpoint import RunCheckpoint, set_monitor_files_aside
 
 Settings = dict[str, Any]
@@ -89,7 +89,7 @@ class ResumedRun(CheckpointedRun):
         return None, saved
 
     def _train_on(self, env: VecEnv) -> None:
-        algorithm = ALGORITHMS[self.algo]
+        algorithm = ALGORITHMS[self.algo].cls
         with contextlib.closing(env):
             try:
                 algorithm.resume(self.save_path, env, self.callbacks, device=self.device)

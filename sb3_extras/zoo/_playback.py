@@ -7,8 +7,9 @@ import runpy
 from huggingface_sb3 import EnvironmentName
 from rl_zoo3.utils import get_model_path
 
+from sb3_extras._algorithms import ALGORITHMS
 from sb3_extras.zoo._command_line import command_line
-from sb3_extras.zoo._registration import ALGORITHMS, add_to_tables
+from sb3_extras.zoo._registration import add_to_tables
 
 
 def enjoy(arguments: list[str]) -> None:

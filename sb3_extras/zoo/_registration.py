@@ -3,20 +3,10 @@
 import argparse
 import sys
 from pathlib import Path
-from typing import Any
 
-from sb3_extras.acoff import ACOff
-from sb3_extras.delayed_td3 import DelayedTD3
-from sb3_extras.ou_ddpg import OUDDPG
-from sb3_extras.per_dqn import PERDQN
+from sb3_extras._algorithms import ALGORITHMS
 from sb3_extras.zoo._search_spaces import CONVERTERS, SAMPLERS
 
-ALGORITHMS: dict[str, Any] = {
-    "acoff": ACOff,
-    "per_dqn": PERDQN,
-    "delayed_td3": DelayedTD3,
-    "ou_ddpg": OUDDPG,
-}
 _SETTINGS = Path(__file__).parent / "hyperparams"
 
 
@@ -43,7 +33,7 @@ def add_to_tables() -> None:
             f'{error}. For the RL Zoo, run in a clone of sb3-extras: pip install ".[zoo]"',
             name=error.name,
         ) from error
-    utils.ALGOS.update(ALGORITHMS)
+    utils.ALGOS.update({name: algorithm.cls for name, algorithm in ALGORITHMS.items()})
     hyperparams_opt.HYPERPARAMS_SAMPLER.update(SAMPLERS)
     hyperparams_opt.HYPERPARAMS_CONVERTER.update(CONVERTERS)
 

@@ -9,9 +9,10 @@ from typing import Any
 from rl_zoo3 import train as zoo_train
 from rl_zoo3.exp_manager import ExperimentManager
 
+from sb3_extras._algorithms import ALGORITHMS
 from sb3_extras.zoo._command_line import command_line
 from sb3_extras.zoo._experiments import CheckpointedRun, ResumedRun, Run
-from sb3_extras.zoo._registration import ALGORITHMS, add_to_tables, with_settings_file
+from sb3_extras.zoo._registration import add_to_tables, with_settings_file
 from sb3_extras.zoo._run_checkpoint import read_record
 
 _PROGRAM = "sb3-extras train"
