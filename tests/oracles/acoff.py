@@ -1,0 +1,126 @@
+"""ACOff's update, as docs/acoff.md states it. Actions have the axes (state, draw, dimension)."""
+
+import math
+
+import torch
+from torch.distributions import Categorical, Normal
+from torch.nn.functional import one_hot
+
+from tests.oracles.learner import normal
+
+
+class Gaussian:
+    def __init__(self, learner, states):
+        free = learner.weights["actor.log_std"]
+        outputs = learner.mlp("actor.net", states)[:, None]
+        mean, offset = outputs[..., : len(free)], outputs[..., len(free) :]
+        log_std = free + offset if offset.numel() else free
+        self.normal = Normal(mean, log_std.clamp(-8, 2).exp())
+        self.default_target_entropy = -len(free)
+
+    def draw(self, generator, count):
+        """Actions, their log-probabilities and shares, and the mean entropy."""
+        n_states, _, size = self.normal.loc.shape
+        noise = normal(generator, n_states, count, size)
+        noise[:, 1::2] = -noise[:, : count - 1 : 2]
+        unsquashed = self.normal.loc + self.normal.scale * noise
+        log_chances = self.normal.log_prob(unsquashed.detach()).sum(2)
+        # The slope of tanh is 1 / cosh² (Haarnoja 2018).
+        entropy = (self.normal.entropy() - 2 * unsquashed.cosh().log()).sum(2).mean()
+        return unsquashed.detach().tanh(), log_chances, 1 / count, entropy
+
+
+class Choices:
+    def __init__(self, learner, states, masks):
+        logits, sizes = learner.mlp("actor.net", states), learner.settings.choices
+        legal = torch.ones_like(logits, dtype=torch.bool) if masks is None else masks
+        logits = torch.where(legal, logits, -1e30)
+        self.parts = [Categorical(logits=part[:, None]) for part in logits.split(sizes, 1)]
+        highest = sum(part.sum(1).double().log() for part in legal.split(sizes, 1))
+        self.default_target_entropy = highest.mean() / 2
+
+    def draw(self, generator, count):
+        """Actions, their log-probabilities and shares, and the mean entropy."""
+        chances = [part.probs[:, 0].detach() for part in self.parts]
+        if count == "all":
+            (shares,) = chances
+            chosen = [torch.arange(shares.shape[1]).expand(shares.shape)]
+        else:
+            shape, shares = (len(chances[0]), count, len(chances)), 1 / count
+            uniform = torch.from_numpy(generator.random(shape, dtype="float32")).double()
+            chosen = [
+                torch.searchsorted(each.cumsum(1), uniform[:, :, i].contiguous(), right=True)
+                for i, each in enumerate(chances)
+            ]
+        log_chances = sum(p.log_prob(c) for p, c in zip(self.parts, chosen, strict=True))
+        entropy = sum(part.entropy() for part in self.parts).mean()
+        return torch.stack(chosen, 2), log_chances, shares, entropy
+
+
+def actor(learner, states, masks):
+    return (
+        Choices(learner, states, masks) if learner.settings.choices else Gaussian(learner, states)
+    )
+
+
+def q_values(learner, critic, states, actions):
+    """Each critic's values, of shape (states, draws)."""
+    settings = learner.settings
+    networks = [f"{critic}.q_networks.{i}" for i in range(settings.n_critics)]
+    if settings.one_choice:
+        each = torch.arange(len(states))[:, None]
+        return [learner.mlp(name, states)[each, actions[:, :, 0].long()] for name in networks]
+    if settings.choices:
+        parts = [one_hot(actions[:, :, i].long(), n) for i, n in enumerate(settings.choices)]
+        actions = torch.cat(parts, 2).double()
+    inputs = torch.cat([states[:, None].repeat(1, actions.shape[1], 1), actions], 2)
+    return [learner.mlp(name, inputs)[:, :, 0] for name in networks]
+
+
+def update(learner, rows, generator):
+    settings, logged = learner.settings, {}
+
+    following = actor(learner, rows.next_states, rows.next_masks)
+    actions, _, shares, _ = following.draw(generator, "all" if settings.one_choice else 1)
+    twins = torch.stack(q_values(learner, "critic_target", rows.next_states, actions))
+    next_values = (shares * (twins.mean(0) if settings.choices else twins.amin(0))).sum(1)
+    predicted = [q[:, 0] for q in q_values(learner, "critic", rows.states, rows.actions[:, None])]
+    targets = rows.rewards + rows.discounts * next_values
+    logged["critic_loss"], errors = learner.regress("critic", predicted, targets, rows)
+
+    policy = actor(learner, rows.states, rows.masks)
+    actions, log_chances, shares, entropy = policy.draw(generator, settings.n_action_samples)
+    advantages = q_values(learner, "critic", rows.states, actions)[0].detach()
+    expected = (shares * advantages).sum(1)
+    if settings.baseline == "value":
+        baseline = learner.mlp("value_net.net", rows.states)[:, 0]
+        logged["value_loss"] = ((baseline - expected) ** 2).mean()
+        logged["explained_variance"] = 1 - (expected - baseline).var() / expected.var()
+        learner.minimize(logged["value_loss"], "value_net", "qf")
+        advantages = advantages - baseline.detach()[:, None]
+    elif settings.baseline == "mean":
+        advantages = advantages - expected[:, None]
+
+    def average(values):
+        return (shares * values).sum(1).mean()
+
+    centred = advantages - average(advantages)
+    logged["advantage_std"] = average(centred**2).sqrt()
+    if settings.normalize_advantage:
+        advantages = centred / (logged["advantage_std"] + 1e-8)
+
+    tuned, log_weight = isinstance(settings.ent_coef, str), learner.weights["log_ent_coef"]
+    weight = math.exp(log_weight.item()) if tuned else settings.ent_coef
+    loss = -average(log_chances * advantages) - weight * entropy
+    logged |= {"actor_loss": loss, "entropy": entropy, "ent_coef": torch.tensor(weight)}
+    if not settings.choices:
+        logged["std"] = policy.normal.scale.mean()
+    learner.minimize(loss, "actor", "pi", {"actor.log_std": settings.log_std_learning_rate})
+
+    if tuned:  # Haarnoja 2018, over the weight's logarithm.
+        wanted = settings.target_entropy
+        wanted = policy.default_target_entropy if wanted == "auto" else wanted
+        learner.minimize(log_weight[0] * (entropy.detach() - wanted), "log_ent_coef", None)
+    if learner.n_updates % settings.target_update_interval == 0:
+        learner.polyak("critic")
+    return errors, logged

@@ -1,0 +1,55 @@
+"""PERDQN's update, from the papers. It returns the TD errors and what is logged."""
+
+import math
+
+import torch
+
+from tests.oracles.learner import huber, normal
+
+
+def draw_noise(learner, generator):
+    """One factorised draw for each noisy layer, the online network's first."""
+    noise = {}
+    for layer in learner.layers("q_net") + learner.layers("q_net_target"):
+        if f"{layer}.weight_sigma" in learner.weights:
+            n_outputs, n_inputs = learner.weights[f"{layer}.weight"].shape
+            draws = normal(generator, n_inputs + n_outputs)
+            noise[layer] = (draws.sign() * draws.abs().sqrt()).split([n_inputs, n_outputs])
+    return noise
+
+
+def project(chances, returns, atoms):
+    """Bellemare 2017."""
+    distances = (returns.clamp(atoms[0], atoms[-1])[:, None, :] - atoms[None, :, None]).abs()
+    return ((1 - distances / (atoms[1] - atoms[0])).clamp(0, 1) * chances[:, None, :]).sum(2)
+
+
+def update(learner, rows, generator):
+    settings, noise = learner.settings, draw_noise(learner, generator)
+    each, n_atoms = torch.arange(len(rows.rewards)), settings.n_atoms
+    atoms = torch.linspace(settings.v_min, settings.v_max, n_atoms, dtype=torch.float64)
+
+    def outputs(network, states):
+        result = learner.mlp(f"{network}.q_net", states, noise).reshape(len(states), -1, n_atoms)
+        if settings.dueling:  # Wang 2016.
+            value = learner.mlp(f"{network}.value_net", states, noise)
+            result = value[:, None, :] + result - result.mean(1, keepdim=True)
+        return result
+
+    with torch.no_grad():
+        choices = outputs("q_net" if settings.double_q else "q_net_target", rows.next_states)
+        choices = (choices.softmax(2) * atoms).sum(2) if n_atoms > 1 else choices[:, :, 0]
+        if rows.next_masks is not None:
+            choices[~rows.next_masks] = -math.inf
+        following = outputs("q_net_target", rows.next_states)[each, choices.argmax(1)]
+    taken = outputs("q_net", rows.states)[each, rows.actions[:, 0].long()]
+    if n_atoms > 1:
+        returns = rows.rewards[:, None] + rows.discounts[:, None] * atoms
+        target = project(following.softmax(1), returns, atoms)
+        errors = losses = (target * (target.clamp(min=1e-300).log() - taken.log_softmax(1))).sum(1)
+    else:
+        errors = rows.rewards + rows.discounts * following[:, 0] - taken[:, 0]
+        losses = huber(errors)
+    loss = (learner.importance(rows.indices) * losses).mean()
+    learner.minimize(loss, "q_net", "qf")
+    return errors.detach(), {"loss": loss}

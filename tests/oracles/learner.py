@@ -1,0 +1,106 @@
+"""Networks, Adam and priorities in plain float64. Nothing here comes from sb3_extras."""
+
+import torch
+
+
+class Learner:
+    """Weights by their names in a policy's state dict, with Adam's state and the priorities."""
+
+    def __init__(self, weights, priorities, settings):
+        self.weights = {name: w.detach().double().requires_grad_() for name, w in weights.items()}
+        self.priorities = None if priorities is None else torch.tensor(priorities)
+        self.settings = settings
+        self.adam = {}
+        self.n_updates = 0
+
+    def names(self, prefix):
+        return [name for name in self.weights if f"{name}.".startswith(f"{prefix}.")]
+
+    def layers(self, prefix):
+        weights = [name for name in self.names(prefix) if name.endswith(".weight")]
+        return [name.removesuffix(".weight") for name in weights]
+
+    def mlp(self, prefix, values, noise=None):
+        """A matrix is a linear layer and a vector a LayerNorm. The last layer has no activation."""
+        for position, layer in enumerate(self.layers(prefix)):
+            weight, bias = self.weights[f"{layer}.weight"], self.weights[f"{layer}.bias"]
+            if weight.ndim == 1:
+                centred = values - values.mean(-1, keepdim=True)
+                values = centred / ((centred**2).mean(-1, keepdim=True) + 1e-5).sqrt()
+                values = values * weight + bias
+                continue
+            if noise:  # Fortunato 2018.
+                before, after = noise[layer]
+                weight = weight + self.weights[f"{layer}.weight_sigma"] * after.outer(before)
+                bias = bias + self.weights[f"{layer}.bias_sigma"] * after
+            values = (self.settings.activation(values) if position else values) @ weight.T + bias
+        return values
+
+    def minimize(self, loss, prefix, part, rates=None):
+        """Clip by value, then by norm, and step. `part` is "pi", "qf" or None."""
+        names, settings = self.names(prefix), self.settings
+        gradients = torch.autograd.grad(loss, [self.weights[name] for name in names])
+        if limit := _limit(settings.max_grad_value, part):
+            gradients = [gradient.clamp(-limit, limit) for gradient in gradients]
+        if limit := _limit(settings.max_grad_norm, part):
+            norm = sum((gradient**2).sum() for gradient in gradients).sqrt()
+            gradients = [gradient * min(1, limit / (norm + 1e-6)) for gradient in gradients]
+        usual = (part == "qf" and settings.qf_learning_rate) or settings.learning_rate
+        options = settings.adam_options if part else {}
+        for name, gradient in zip(names, gradients, strict=True):
+            self._adam(name, gradient, (rates or {}).get(name) or usual, **options)
+
+    @torch.no_grad()
+    def _adam(self, name, gradient, rate, betas=(0.9, 0.999), eps=1e-8, weight_decay=0):
+        """Kingma 2015, with the decoupled decay of Loshchilov 2019."""
+        step, first, second = self.adam.get(name, (0, 0, 0))
+        step += 1
+        first = betas[0] * first + (1 - betas[0]) * gradient
+        second = betas[1] * second + (1 - betas[1]) * gradient**2
+        self.adam[name] = step, first, second
+        direction = (
+            first / (1 - betas[0] ** step) / ((second / (1 - betas[1] ** step)).sqrt() + eps)
+        )
+        self.weights[name] -= rate * (direction + weight_decay * self.weights[name])
+
+    @torch.no_grad()
+    def polyak(self, prefix):
+        tau = self.settings.tau
+        for name in self.names(prefix):
+            target = self.weights[name.replace(prefix, f"{prefix}_target", 1)]
+            target.copy_(tau * self.weights[name] + (1 - tau) * target)
+
+    def regress(self, prefix, values, targets, rows):
+        """Fit every critic to the targets. LAP (Fujimoto 2020) takes the Huber loss."""
+        errors = torch.stack(values) - targets.detach()
+        losses = huber(errors) if self.settings.prioritized_replay == "lap" else errors**2
+        loss = (self.importance(rows.indices) * losses.sum(0)).mean()
+        self.minimize(loss, prefix, "qf")
+        return loss, errors.detach().abs().amax(0)
+
+    def importance(self, indices):
+        """Schaul 2016, over the batch's largest weight."""
+        if self.settings.prioritized_replay is not True:
+            return 1
+        chances = self.priorities[indices] / self.priorities.sum()
+        weights = (len(self.priorities) * chances) ** -self.settings.beta
+        return weights / weights.max()
+
+    def prioritize(self, indices, errors):
+        for index, error in zip(indices, errors.abs().tolist(), strict=True):
+            if self.settings.prioritized_replay == "lap":
+                self.priorities[index] = max(error, 1) ** 0.4
+            else:
+                self.priorities[index] = (error + 1e-6) ** (self.settings.priority_alpha or 0.6)
+
+
+def _limit(setting, part):
+    return part and (setting.get(part) if isinstance(setting, dict) else setting)
+
+
+def huber(errors):
+    return torch.where(errors.abs() <= 1, errors**2 / 2, errors.abs() - 0.5)
+
+
+def normal(generator, *shape):
+    return torch.from_numpy(generator.standard_normal(shape, dtype="float32")).double()

@@ -1,0 +1,200 @@
+"""A model and a float64 oracle make the same updates, from the same rows and the same noise."""
+
+import copy
+from collections import defaultdict
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from torch import nn
+
+from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3
+from tests.oracles import acoff, dqn, td3
+from tests.oracles.learner import Learner
+from tests.support import CLASSES, At, Masked, Random, actions_for, small
+
+BURSTS = (1, 3, 1, 2)  # Of odd sizes, so that a delay counted within a burst would show.
+ORACLES = {PERDQN: dqn, DelayedTD3: td3, OUDDPG: td3, ACOff: acoff}
+
+# The oracle reads its settings from here, and never from the model.
+COMMON = {"learning_rate": 0.01, "tau": 0.2, "gamma": 0.9, "n_steps": 1, "batch_size": 16}
+COMMON |= {"prioritized_replay": False, "priority_alpha": None, "normalize_observations": False}
+COMMON |= {"max_grad_norm": None, "max_grad_value": None}
+ARGUMENTS = {
+    PERDQN: {"double_q": True, "target_update_interval": 1},
+    DelayedTD3: {"policy_delay": 2, "target_policy_noise": 0.4, "target_noise_clip": 0.5},
+    OUDDPG: {},
+    ACOff: {"baseline": "value", "normalize_advantage": True, "n_action_samples": 4}
+    | {"ent_coef": "auto", "target_entropy": "auto", "target_update_interval": 1}
+    | {"normalize_rewards": False},
+}
+UNSAID = {"qf_learning_rate": None, "log_std_learning_rate": None, "dueling": False}
+UNSAID |= {"n_atoms": 1, "v_min": -10, "v_max": 10, "policy_delay": 1, "target_policy_noise": 0}
+# With Adam's usual eps, a step magnifies the rounding error of a gradient near 0.
+POLICY = {"net_arch": [16, 12], "activation_fn": nn.ReLU, "optimizer_kwargs": {"eps": 1e-4}}
+ACTIVATIONS = {
+    nn.ReLU: lambda x: torch.where(x > 0, x, 0),
+    nn.Tanh: torch.tanh,
+    nn.ELU: lambda x: torch.where(x > 0, x, x.exp() - 1),
+}
+
+ADAMW = {
+    "activation_fn": nn.ELU,
+    "optimizer_class": torch.optim.AdamW,
+    "optimizer_kwargs": {"eps": 1e-4, "betas": (0.5, 0.9), "weight_decay": 0.3},
+}
+RAINBOW = {"dueling": True, "noisy": True, "n_atoms": 7, "v_min": -2, "v_max": 3}
+ONE_OF_FOUR = spaces.Discrete(4, start=-1)
+SEVERAL = spaces.MultiDiscrete([3, 2, 4], start=[-1, 0, 5])
+SHARED = {
+    "plain": {},
+    "priorities": {"prioritized_replay": True, "priority_alpha": 0.8, "n_steps": 3},
+    "lap": {"prioritized_replay": "lap", "policy": {"activation_fn": nn.Tanh}},
+    "clipping": {"max_grad_norm": 0.1, "max_grad_value": 0.03},
+    "adamw": {"policy": ADAMW, "may_fall_back": True},
+}
+OWN = {
+    PERDQN: {
+        "single": {"double_q": False},
+        "masks": {"masked": True, "actions": ONE_OF_FOUR},
+        "single-masks": {"masked": True, "double_q": False},
+        "dueling": {"policy": {"dueling": True}},
+        "noisy": {"policy": {"noisy": True}, "may_fall_back": True},
+        "categorical": {"policy": {"n_atoms": 11}, "double_q": False, "may_fall_back": True},
+        "rainbow": {"policy": RAINBOW, "masked": True, "may_fall_back": True}
+        | SHARED["priorities"],
+    },
+    DelayedTD3: {
+        "delay": {"policy_delay": 3, "qf_learning_rate": 0.003, "target_noise_clip": 0.1},
+        "layer-norm": {"policy": {"layer_norm": True, "n_critics": 3}},
+        "clipped-actor": {"max_grad_norm": {"pi": 0.01}, "max_grad_value": {"qf": 0.03}},
+    },
+    OUDDPG: {"clipped-critic": {"max_grad_norm": {"qf": 1.0}, "qf_learning_rate": 0.003}},
+    ACOff: {
+        "no-baseline": {"baseline": None, "normalize_advantage": False, "n_action_samples": 1},
+        "mean-baseline": {"baseline": "mean", "ent_coef": 0.3, "n_action_samples": 3},
+        "free-std": {"policy": {"state_dependent_std": False}, "log_std_learning_rate": 0.03},
+        "clamped-std": {"policy": {"log_std_init": 1.9, "layer_norm": True, "n_critics": 1}},
+        "intervals": {"target_update_interval": 3, "target_entropy": 3.0, "qf_learning_rate": 3e-3},
+        "discrete": {"actions": ONE_OF_FOUR, "normalize_advantage": False},
+        "discrete-masks": {"actions": ONE_OF_FOUR, "masked": True, "baseline": "mean"},
+        "all": {"actions": ONE_OF_FOUR, "n_action_samples": "all", "ent_coef": 0.2},
+        "all-masks": {"actions": ONE_OF_FOUR, "n_action_samples": "all", "masked": True},
+        "several": {"actions": SEVERAL, "target_entropy": 0.5, "baseline": None},
+        "several-masks": {"actions": SEVERAL, "masked": True},
+        "binary": {"actions": spaces.MultiBinary(3)},
+    },
+}
+
+
+def choices_in(space):
+    if isinstance(space, spaces.Box):
+        return None
+    if isinstance(space, spaces.MultiBinary):
+        return [2] * space.n
+    return [int(space.n)] if isinstance(space, spaces.Discrete) else space.nvec.tolist()
+
+
+def model_and_oracle(cls, backend, actions=None, masked=False, policy=None, **arguments):
+    actions, policy = actions or actions_for(cls), POLICY | (policy or {})
+    arguments = COMMON | ARGUMENTS[cls] | arguments
+    env = (Masked if masked else Random)(actions, spaces.Box(-2, 2, (3,)))
+    model = small(cls, env, None, policy, backend=backend, learning_starts=1000, **arguments)
+    model.learn(100, At(50, lambda model: False))
+    with torch.no_grad():  # So that no target equals its network, and no LayerNorm is neutral.
+        for parameter in model.policy.parameters():
+            parameter += 0.1 * torch.randn_like(parameter)
+    settings = SimpleNamespace(
+        **UNSAID | {"n_critics": 1 if cls is OUDDPG else 2} | arguments | policy,
+        activation=ACTIVATIONS[policy["activation_fn"]],
+        adam_options=policy["optimizer_kwargs"],
+        beta=0.7,  # Half of the way from 0.4 to 1.
+        choices=choices_in(actions),
+        one_choice=isinstance(actions, spaces.Discrete),
+    )
+    priorities = model.replay_buffer.priorities if settings.prioritized_replay else None
+    return model, Learner(dict(model.policy.named_parameters()), priorities, settings)
+
+
+def run_oracle(oracle, learner, buffer, generator, n_updates):
+    """Returns the means of what the updates log."""
+    history = defaultdict(list)
+    for _ in range(n_updates):
+        sample = buffer.sample(learner.settings.batch_size, generator=generator)
+        rows = SimpleNamespace(
+            states=sample.observations.double(),
+            actions=sample.actions.double()
+            - torch.tensor(getattr(buffer.action_space, "start", 0)),
+            rewards=sample.rewards.double()[:, 0],
+            discounts=((1 - sample.dones) * sample.discounts).double()[:, 0],
+            next_states=sample.next_observations.double(),
+            masks=sample.action_masks,
+            next_masks=sample.next_action_masks,
+            indices=sample.indices,
+        )
+        learner.n_updates += 1
+        errors, logged = oracle.update(learner, rows, generator)
+        if learner.priorities is not None:
+            learner.prioritize(rows.indices, errors)
+            buffer.update_priorities(rows.indices, errors)
+        for name, value in logged.items():
+            history[f"train/{name}"].append(value.item())
+    return {name: np.mean(values) for name, values in history.items()}
+
+
+def adam_state(policy):
+    holders = [vars(module).values() for module in policy.modules()]
+    optimizers = [
+        each for held in holders for each in held if isinstance(each, torch.optim.Optimizer)
+    ]
+    names = {parameter: name for name, parameter in policy.named_parameters()}
+    return {
+        names[parameter]: (int(state["step"]), state["exp_avg"], state["exp_avg_sq"])
+        for optimizer in optimizers
+        for parameter, state in optimizer.state.items()
+        if state and state["step"]
+    }
+
+
+def assert_near(actual, expected, name):
+    """Within a share of the tensor's largest entry, which is how float32 rounds a sum."""
+    error, size = (actual.double() - expected).abs().max(), expected.abs().max()
+    assert error <= 2e-4 * size + 1e-12, f"{name} is off by {error:.2g} of {size:.2g}"
+
+
+@pytest.mark.parametrize(
+    ("cls", "case"),
+    [
+        pytest.param(cls, case, id=f"{cls.__name__}-{name}")
+        for cls in CLASSES
+        for name, case in (SHARED | OWN[cls]).items()
+    ],
+)
+def test_updates_match_the_oracle(cls, case, backend):
+    case = dict(case)
+    if case.pop("may_fall_back", False) and backend == "fused":
+        backend = "auto"
+    model, learner = model_and_oracle(cls, backend, **case)
+    buffer, generator = copy.deepcopy((model.replay_buffer, model._generator))
+    for n_updates in BURSTS:
+        expected = run_oracle(ORACLES[cls], learner, buffer, generator, n_updates)
+        model.train(n_updates)
+        logged = {name: model.logger.name_to_value.get(name) for name in expected}
+        assert logged == pytest.approx(expected, rel=2e-4, abs=2e-5)
+        if cls is PERDQN:  # As in SB3, its target follows the env's steps and not the updates.
+            model._on_step()
+            learner.polyak("q_net")
+
+    for name, parameter in model.policy.named_parameters():
+        assert_near(parameter, learner.weights[name], name)
+    actual = adam_state(model.policy)
+    assert actual.keys() == learner.adam.keys()
+    for name, (step, first, second) in learner.adam.items():
+        assert actual[name][0] == step, name
+        assert_near(actual[name][1], first, f"The first moment of {name}")
+        assert_near(actual[name][2], second, f"The second moment of {name}")
+    if learner.priorities is not None:
+        assert_near(torch.tensor(model.replay_buffer.priorities), learner.priorities, "A priority")
+    assert model._generator.random() == generator.random()
