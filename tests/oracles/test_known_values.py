@@ -34,7 +34,7 @@ class Chain(gym.Env):
 
 def chain_model(cls, backend, **options):
     """Without hidden layers, the one-hot states make each network a table."""
-    options |= {"policy_kwargs": {"net_arch": []}}
+    options |= {"policy_kwargs": {"net_arch": [], "optimizer_kwargs": {"betas": (0.5, 0.99)}}}
     options |= {"normalize_rewards": False} if cls is ACOff else {}
     options |= {"target_update_interval": 1} if cls is PERDQN else {}
     options |= {"gamma": GAMMA, "batch_size": 32, "tau": 0.5}
@@ -56,7 +56,7 @@ def test_a_reward_is_credited_back_along_a_chain(cls, backend):
     options = {"n_steps": 1, "learning_starts": 50, "learning_rate": lambda left: 0.1 * left}
     model = chain_model(cls, backend, **options).learn(170)
     expected = [GAMMA**steps_left for steps_left in reversed(range(LENGTH))]
-    assert values_along_the_chain(model).tolist() == pytest.approx(expected, abs=0.04)
+    assert values_along_the_chain(model).tolist() == pytest.approx(expected, abs=0.02)
 
 
 @each_class
@@ -72,7 +72,7 @@ def test_n_step_returns_reach_n_states_without_the_target_network(cls, backend):
             parameter.zero_()
     model.train(80)
     expected = [0, 0, GAMMA**2, GAMMA, 1]
-    assert values_along_the_chain(model).tolist() == pytest.approx(expected, abs=0.04)
+    assert values_along_the_chain(model).tolist() == pytest.approx(expected, abs=0.02)
 
 
 class BatchNormExtractor(BaseFeaturesExtractor):
