@@ -1,5 +1,6 @@
 """The one table of our algorithms, for the commands."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from stable_baselines3 import DDPG, DQN, TD3
@@ -24,6 +25,7 @@ ALGORITHMS = {
     "delayed_td3": Algorithm(DelayedTD3, TD3),
     "ou_ddpg": Algorithm(OUDDPG, DDPG),
 }
+SETTINGS_FOLDER = Path(__file__).parent / "zoo" / "hyperparams"  # holds NAME.yml for each
 
 # The class that loads a file, by the name of the class that saved it.
 LOADERS = {

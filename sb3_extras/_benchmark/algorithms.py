@@ -1,44 +1,40 @@
 """The algorithms that a suite can name, and what their constructors take."""
 
-import importlib
 import importlib.util
 import inspect
 from pathlib import Path
 from typing import Any
 
-# Zoo name -> (package, class). Classes are imported on first use: a report needs none of them.
-ALGORITHMS = {
-    "acoff": ("sb3_extras", "ACOff"),
-    "per_dqn": ("sb3_extras", "PERDQN"),
-    "delayed_td3": ("sb3_extras", "DelayedTD3"),
-    "ou_ddpg": ("sb3_extras", "OUDDPG"),
-    "a2c": ("stable_baselines3", "A2C"),
-    "ddpg": ("stable_baselines3", "DDPG"),
-    "dqn": ("stable_baselines3", "DQN"),
-    "ppo": ("stable_baselines3", "PPO"),
-    "sac": ("stable_baselines3", "SAC"),
-    "td3": ("stable_baselines3", "TD3"),
-    "crossq": ("sb3_contrib", "CrossQ"),
-    "ppo_lstm": ("sb3_contrib", "RecurrentPPO"),
-    "qrdqn": ("sb3_contrib", "QRDQN"),
-    "tqc": ("sb3_contrib", "TQC"),
-    "trpo": ("sb3_contrib", "TRPO"),
+import sb3_contrib
+import stable_baselines3 as sb3
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from sb3_extras._algorithms import ALGORITHMS, SETTINGS_FOLDER
+
+CLASSES: dict[str, type[BaseAlgorithm]] = {
+    **{name: algorithm.cls for name, algorithm in ALGORITHMS.items()},
+    "a2c": sb3.A2C,
+    "ddpg": sb3.DDPG,
+    "dqn": sb3.DQN,
+    "ppo": sb3.PPO,
+    "sac": sb3.SAC,
+    "td3": sb3.TD3,
+    "crossq": sb3_contrib.CrossQ,
+    "ppo_lstm": sb3_contrib.RecurrentPPO,
+    "qrdqn": sb3_contrib.QRDQN,
+    "tqc": sb3_contrib.TQC,
+    "trpo": sb3_contrib.TRPO,
 }
 
 
 def is_stock(algorithm: str) -> bool:
-    return ALGORITHMS[algorithm][0] != "sb3_extras"
-
-
-def algorithm_class(algorithm: str) -> Any:
-    package, name = ALGORITHMS[algorithm]
-    return getattr(importlib.import_module(package), name)
+    return algorithm not in ALGORITHMS
 
 
 def zoo_file(algorithm: str) -> Path:
     """Where the tuned settings are. Importing the zoo would patch Gymnasium's `TimeLimit`."""
     if not is_stock(algorithm):
-        return Path(__file__).parents[1] / "zoo" / "hyperparams" / f"{algorithm}.yml"
+        return SETTINGS_FOLDER / f"{algorithm}.yml"
     zoo = importlib.util.find_spec("rl_zoo3")
     if zoo is None or zoo.origin is None:
         raise ModuleNotFoundError("No module named 'rl_zoo3'", name="rl_zoo3")
@@ -47,7 +43,7 @@ def zoo_file(algorithm: str) -> Path:
 
 def current_defaults(algorithm: str, policy: str) -> dict[str, Any]:
     """The installed class's defaults, with those of its policy class under `policy`."""
-    cls = algorithm_class(algorithm)
+    cls = CLASSES[algorithm]
     return {**constructor_defaults(cls), "policy": constructor_defaults(cls.policy_aliases[policy])}
 
 

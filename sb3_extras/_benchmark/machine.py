@@ -38,6 +38,12 @@ def describe_machine() -> dict[str, Any]:
     }
 
 
+def usable_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
 def machine_summary(machine: dict[str, Any]) -> str:
     """One line of text for a result of `describe_machine`."""
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())

@@ -1,17 +1,19 @@
 """A run, and the result file that it leaves. Later releases must still open these files."""
 
+import dataclasses
 import hashlib
 import json
-import os
 import re
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from sb3_extras._benchmark.errors import InputError
+from sb3_extras._input.errors import InputError
+from sb3_extras._saving.files import replacing
 
 FORMAT = 1
-PLAN = "plan.json"
+_LARGEST_FIGURE = 1e100  # sums of such figures stay finite
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,14 @@ class Run:
 
     @property
     def file(self) -> str:
-        """The result's path in the directory. Any change to the run changes it."""
+        """The path of a new result in the directory. Any change to the run changes it."""
         digest = hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()
-        return f"{_slug(self.env)}/{_slug(self.name)}-seed{self.seed}-{digest[:10]}.json"
+        return f"{file_prefix(self.name, self.env, self.seed)}{digest[:10]}.json"
+
+    def is_answered_by(self, stored: "Run") -> bool:
+        """Whether it is this run, but for arguments that the class has gained since."""
+        same_otherwise = dataclasses.replace(stored, defaults=self.defaults) == self
+        return same_otherwise and _holds_all(self.defaults, stored.defaults)
 
 
 @dataclass(frozen=True)
@@ -52,66 +59,109 @@ class Result:
     returns: list[float]
 
 
-@dataclass(frozen=True)
-class PlannedRun:
-    """A line of the plan, which tells a report what to expect and which files are current."""
-
-    name: str
-    env: str
-    seed: int
-    file: str
+def file_prefix(name: str, env: str, seed: int) -> str:
+    return f"{_slug(env)}/{_slug(name)}-seed{seed}-"
 
 
 def _slug(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:60]
 
 
+def _holds_all(current: dict[str, Any], recorded: dict[str, Any]) -> bool:
+    return all(
+        name in current
+        and (_holds_all(current[name], value) if name == "policy" else current[name] == value)
+        for name, value in recorded.items()
+    )
+
+
+def find_result(directory: Path, run: Run) -> Result | None:
+    """The stored result that makes training this run needless."""
+    own = directory / run.file
+    if own.exists():
+        return read_result(own)
+    damage = None
+    for path in sorted(directory.glob(f"{file_prefix(run.name, run.env, run.seed)}*.json")):
+        try:
+            result = read_result(path)
+        except InputError as error:
+            damage = error  # it may have been this run's
+            continue
+        if run.is_answered_by(result.run):
+            return result
+    if damage:
+        raise damage
+    return None
+
+
 def write_result(directory: Path, result: Result) -> None:
     fields = {"format": FORMAT, **asdict(result)}
     lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in fields.items())
-    write_atomically(directory / result.run.file, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
+    write_file(directory / result.run.file, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
 def read_result(path: Path) -> Result:
-    fields = _read_versioned(path)
+    fields = read_versioned(path)
     try:
-        return Result(**{**fields, "run": Run(**fields["run"])})
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{path} is not a result file: {error}") from None
+        result = Result(**{**fields, "run": Run(**fields["run"])})
+        flaw = next(_flaws(result, path), None)
+    except KeyError as error:
+        flaw = f"{error} is missing"
+    except (TypeError, RecursionError) as error:
+        flaw = str(error)
+    if flaw:
+        raise damaged(path, flaw)
+    return result
 
 
-def write_plan(directory: Path, runs: list[Run]) -> None:
-    planned = (PlannedRun(run.name, run.env, run.seed, run.file) for run in runs)
-    lines = ",\n".join(f" {json.dumps(asdict(line))}" for line in planned)
-    write_atomically(directory / PLAN, f'{{"format": {FORMAT}, "runs": [\n{lines}\n]}}\n'.encode())
+def _flaws(result: Result, path: Path) -> Iterator[str]:
+    run = result.run
+    if path.name != Path(run.file).name:
+        yield f"it holds another run than its name says: {run}"
+    for name in ("steps", "seconds", "returns", "final_returns"):
+        values = getattr(result, name)
+        if not (isinstance(values, list) and values and all(map(_is_figure, values))):
+            yield f"`{name}` is not a list of finite numbers"
+    if not _is_figure(result.random_return):
+        yield "`random_return` is not a finite number"
+    if not len(result.steps) == len(result.seconds) == len(result.returns):
+        yield "`steps`, `seconds` and `returns` differ in length"
+    if result.steps != sorted(set(result.steps)) or result.steps[-1] != run.steps:
+        yield f"`steps` does not rise to {run.steps}"
+    if min(result.steps) <= 0 or min(result.seconds) < 0:
+        yield "`steps` or `seconds` is not positive"
+    if len(result.final_returns) != run.final_episodes:
+        yield f"`final_returns` does not have {run.final_episodes} episodes"
+    kinds = {"cpu": str, "cores": int | None, "system": str, "versions": dict}
+    if not all(isinstance(result.machine[name], kind) for name, kind in kinds.items()):
+        yield "`machine` does not describe one"
+    if not isinstance(result.backend, str | None):
+        yield "`backend` is not a name"
 
 
-def read_plan(directory: Path) -> list[PlannedRun]:
-    path = directory / PLAN
-    if not path.is_file():
-        raise InputError(f"{path} does not exist; `sb3-extras benchmark SUITE --out DIR` writes it")
-    try:
-        return [PlannedRun(**line) for line in _read_versioned(path)["runs"]]
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{path} is not a plan: {error}") from None
+def _is_figure(value: object) -> bool:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return False
+    return abs(value) <= _LARGEST_FIGURE
 
 
-def _read_versioned(path: Path) -> dict[str, Any]:
+def damaged(path: Path, cause: object) -> InputError:
+    return InputError(f"{path} is damaged ({cause}); delete it and run the suite")
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
     try:
         fields = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is damaged ({error}); delete it and run the suite") from None
+    except (ValueError, RecursionError) as error:
+        raise damaged(path, error) from None
     version = fields.pop("format", None) if isinstance(fields, dict) else None
+    if not isinstance(version, int):
+        raise damaged(path, "it has no format number")
     if version != FORMAT:
         raise InputError(f"{path} has format {version}; this release reads format {FORMAT}")
     return fields
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    with temporary.open("wb") as file:
+def write_file(path: Path, content: bytes) -> None:
+    with replacing(path, path.suffix.removeprefix(".")) as file:
         file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    temporary.replace(path)

@@ -101,15 +101,23 @@ def test_a_kill_keeps_finished_runs_and_leaves_no_worker(tiny_suite, out, gate, 
     assert "1 runs to train, 1 finished\ntiny on Gate-v0, seed 0" in capsys.readouterr().out
 
 
-def test_dask_finishes_when_one_of_two_workers_is_killed(tiny_suite, out, gate, start):
-    suite = tiny_suite("Gate-v0", "Fail-v0", "Match-v0", seeds=2)
+def local_cluster(**options):
     # With no dashboard, Dask still serves its health checks; port 0 keeps them off a fixed port.
     private = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=0, host="127.0.0.1", scheduler_kwargs=private) as cluster:
+    return LocalCluster(n_workers=0, host="127.0.0.1", scheduler_kwargs=private | options)
+
+
+def start_worker(start, cluster):
+    options = ["--host", "127.0.0.1", "--no-dashboard", "--no-nanny", "--nthreads", "1"]
+    return start("distributed.cli.dask_worker", cluster.scheduler_address, *options)
+
+
+def test_dask_finishes_when_one_of_two_workers_is_killed(tiny_suite, out, gate, start):
+    suite = tiny_suite("Gate-v0", "Fail-v0", "Match-v0", seeds=2)
+    with local_cluster() as cluster:
         address = cluster.scheduler_address
-        options = ["--host", "127.0.0.1", "--no-dashboard", "--no-nanny", "--nthreads", "1"]
         for _ in range(2):
-            start("distributed.cli.dask_worker", address, *options)
+            start_worker(start, cluster)
         cluster.wait_for_workers(2, timeout=300)
         with ThreadPoolExecutor(1) as thread:
             exit_code = thread.submit(main, command(suite, out, "--scheduler", address))
@@ -123,6 +131,20 @@ def test_dask_finishes_when_one_of_two_workers_is_killed(tiny_suite, out, gate, 
     runs = [run for run in load_suite(suite) if run.env != "Fail-v0"]
     assert set(results(out)) == {out / run.file for run in runs}
     assert read_result(out / runs[-1].file).final_returns == train(runs[-1]).final_returns
+
+
+def test_a_run_that_only_waited_on_a_dying_worker_is_trained(tiny_suite, out, start, capsys):
+    suite = tiny_suite("Crash-v0", "Match-v0")
+    with local_cluster(allowed_failures=0) as cluster, ThreadPoolExecutor(1) as thread:
+        exit_code = thread.submit(
+            main, command(suite, out, "--scheduler", cluster.scheduler_address)
+        )
+        wait_until(lambda: len(cluster.scheduler.tasks) == 2)
+        assert start_worker(start, cluster).wait(timeout=300) == 9
+        start_worker(start, cluster)
+        assert exit_code.result() == 1
+    assert "1 of 2 runs failed:\n  tiny on Crash-v0" in capsys.readouterr().err
+    assert [path.parent.name for path in results(out)] == ["Match-v0"]
 
 
 @pytest.mark.parametrize(

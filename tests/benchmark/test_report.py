@@ -8,9 +8,10 @@ from markdown_it import MarkdownIt
 
 from sb3_extras.__main__ import main
 from sb3_extras._benchmark.machine import describe_machine
+from sb3_extras._benchmark.plan import write_plan
 from sb3_extras._benchmark.report.comparison import SpeedUp, all_pairs
 from sb3_extras._benchmark.report.scores import load_study
-from sb3_extras._benchmark.results import Result, Run, read_result, write_plan, write_result
+from sb3_extras._benchmark.results import Result, Run, read_result, write_result
 
 MACHINE = describe_machine()
 FORMAT_1 = Path(__file__).with_name("format1")
@@ -25,7 +26,7 @@ def seeds(name, curve, *, algorithm=None, env="A-v0", pace=1.0, steps=300, machi
             backend=None,
             random_return=-100,
             final_returns=[curve[-1] + seed - 2],
-            steps=[100, 200, 300],
+            steps=[100, 200, steps],
             seconds=[pace, 2 * pace, 3 * pace],
             returns=curve,
         )
@@ -134,17 +135,5 @@ def test_files_of_format_1_still_open(tmp_path):
     assert len(load_study(directory).missing) == 1
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ('{"format": 1, "run"', "is damaged"),
-        ('{"format": 1}', "is not a result file"),
-        ('{"format": 2}', "has format 2"),
-    ],
-)
-def test_an_unreadable_result_is_named(tmp_path, capsys, content, message):
-    results = seeds("dqn", [0] * 3)
-    path = save(tmp_path, results) / results[0].run.file
-    path.write_text(content)
-    assert main(["report", str(tmp_path)]) == 2
-    assert f"{path} {message}" in capsys.readouterr().err
+def test_a_score_that_rounds_to_zero_has_no_sign(tmp_path):
+    assert "| 0.0 (one seed) |" in report(save(tmp_path, seeds("dqn", [0, 0, 1.99])[:1]))

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from stable_baselines3 import DQN
 
-from sb3_extras._benchmark.errors import InputError
 from sb3_extras._benchmark.runs import settings
 from sb3_extras._benchmark.runs.suite import load_suite
+from sb3_extras._input.errors import InputError
 
 CLEAN = """\
 seeds: [0, 1]

@@ -2,16 +2,16 @@
 
 import argparse
 import math
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from sb3_extras._benchmark.errors import InputError
+from sb3_extras._benchmark.exit_codes import exit_code
 from sb3_extras._benchmark.report.comparison import all_pairs
 from sb3_extras._benchmark.report.page import render
 from sb3_extras._benchmark.report.plots import draw_all
 from sb3_extras._benchmark.report.scores import load_study
-from sb3_extras._benchmark.results import write_atomically
+from sb3_extras._benchmark.results import write_file
+from sb3_extras._input.errors import InputError
 
 
 def main(argv: Sequence[str]) -> int:
@@ -31,15 +31,12 @@ def main(argv: Sequence[str]) -> int:
         "--threshold", type=float, default=0.9, help="the normalised score to time (default: 0.9)"
     )
     options = parser.parse_args(argv)
-    try:
-        _report(options.directory, options.include, options.threshold)
-    except (InputError, OSError) as error:
-        print(f"sb3-extras report: {error}", file=sys.stderr)
-        return 2
-    return 0
+    return exit_code(
+        parser.prog, lambda: _report(options.directory, options.include, options.threshold)
+    )
 
 
-def _report(directory: Path, includes: list[Path], threshold: float) -> None:
+def _report(directory: Path, includes: list[Path], threshold: float) -> int:
     if not 0 < threshold < math.inf:
         raise InputError(f"--threshold must be a normalised score above 0, not {threshold}")
     study = load_study(directory, includes)
@@ -47,7 +44,8 @@ def _report(directory: Path, includes: list[Path], threshold: float) -> None:
     files = draw_all(study.tasks, pairs, threshold) if study.tasks else {}
     files["report.md"] = render(study, pairs, threshold).encode()
     for name, content in files.items():
-        write_atomically(directory / name, content)
+        write_file(directory / name, content)
     print(f"Wrote {directory / 'report.md'}")
     if study.missing:
         print(f"Missing runs, listed at its end: {len(study.missing)}")
+    return 0

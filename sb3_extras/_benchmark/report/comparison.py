@@ -14,6 +14,8 @@ from sb3_extras._benchmark.report.estimates import (
 )
 from sb3_extras._benchmark.report.scores import Task
 
+_CLOCK_TICK = 1e-6  # a coarse clock may record no time at all
+
 
 @dataclass(frozen=True)
 class SpeedUp:
@@ -98,5 +100,5 @@ def _speed_up(first: str, second: str, tasks: list[Task], threshold: float) -> S
             continue
         if math.isinf(other):
             other, is_lower_bound = task.entries[second].total_seconds, True
-        factors.append(other / own)
+        factors.append(other / max(own, _CLOCK_TICK))
     return SpeedUp(float(np.median(factors)), len(factors), is_lower_bound) if factors else None

@@ -161,11 +161,15 @@ def _missing_section(study: Study) -> list[str]:
 
 
 def _estimate(estimate: Estimate, digits: int) -> str:
-    text = f"{estimate.value:z.{digits}f}"
+    text = _fixed(estimate.value, digits)
     if estimate.interval is None:
         return f"{text} (one seed)"
     low, high = estimate.interval
-    return f"{text} [{low:z.{digits}f}, {high:z.{digits}f}]"
+    return f"{text} [{_fixed(low, digits)}, {_fixed(high, digits)}]"
+
+
+def _fixed(value: float, digits: int) -> str:
+    return f"{round(value, digits) + 0.0:.{digits}f}"  # adding 0.0 turns -0.0 into 0.0
 
 
 def _median(values: np.ndarray, digits: int) -> str:

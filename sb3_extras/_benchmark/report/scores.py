@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from sb3_extras._benchmark.algorithms import ALGORITHMS, is_stock
-from sb3_extras._benchmark.errors import InputError
-from sb3_extras._benchmark.results import PlannedRun, Result, read_plan, read_result
+from sb3_extras._benchmark.algorithms import CLASSES, is_stock
+from sb3_extras._benchmark.plan import PlannedRun, read_plan
+from sb3_extras._benchmark.results import Result, damaged, read_result
+from sb3_extras._input.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -100,21 +101,31 @@ def load_study(directory: Path, includes: Sequence[Path] = ()) -> Study:
         located += [(other / x.file, x) for x in lines if (x.env, x.name) not in taken]
 
     grouped: dict[str, dict[str, Entry]] = {env: {} for env in envs}
-    missing = []
+    missing, paths = [], {}
     for path, line in located:
         if not path.exists():
             missing.append(line)
             continue
         result = read_result(path)
-        if result.run.algorithm not in ALGORITHMS:
+        if result.run.algorithm not in CLASSES:
             raise InputError(f"{path}: this release has no algorithm {result.run.algorithm!r}")
+        paths[result.run.file] = path
         grouped[line.env].setdefault(line.name, Entry([])).results.append(result)
 
     tasks = [Task(env, entries) for env, entries in grouped.items() if entries]
     for task in tasks:
         _check_comparable(task)
+        for entry in task.entries.values():
+            _check_curves(entry, paths)
     unplanned = set(directory.glob("*/*-seed*.json")) - {path for path, _ in located}
     return Study(tasks, missing, len(unplanned))
+
+
+def _check_curves(entry: Entry, paths: dict[str, Path]) -> None:
+    """The seeds of an entry are evaluated equally often."""
+    shortest = min(entry.results, key=lambda result: len(result.steps))
+    if any(len(result.steps) > len(shortest.steps) for result in entry.results):
+        raise damaged(paths[shortest.run.file], "it has fewer evaluations than the other seeds")
 
 
 def _check_comparable(task: Task) -> None:

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import importlib
-import os
 import statistics
 import sys
 from collections.abc import Generator, Sequence
@@ -11,20 +10,21 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from sb3_extras._benchmark.errors import InputError, choose
-from sb3_extras._benchmark.results import Result, Run, read_result, write_plan, write_result
+from sb3_extras._benchmark.exit_codes import exit_code
+from sb3_extras._benchmark.machine import usable_cores
+from sb3_extras._benchmark.plan import write_plan
+from sb3_extras._benchmark.results import Result, Run, find_result, write_result
 from sb3_extras._benchmark.runs.local import run_locally
 from sb3_extras._benchmark.runs.suite import BUILT_IN, load_suite
 from sb3_extras._benchmark.runs.training import warm_up
+from sb3_extras._input.errors import InputError, choose
 
 
 def main(argv: Sequence[str]) -> int:
-    options = _parser().parse_args(argv)
+    parser = _parser()
+    options = parser.parse_args(argv)
     try:
-        return _benchmark(options)
-    except (InputError, OSError) as error:
-        print(f"sb3-extras benchmark: {error}", file=sys.stderr)
-        return 2
+        return exit_code(parser.prog, lambda: _benchmark(options))
     except KeyboardInterrupt:
         print("Stopped. The same command goes on with the unfinished runs.", file=sys.stderr)
         return 130
@@ -64,7 +64,7 @@ def _benchmark(options: argparse.Namespace) -> int:
 
     suite = load_suite(options.suite)
     selected = _select(suite, options)
-    pending = [run for run in selected if not _is_finished(run, options.out)]
+    pending = [run for run in selected if find_result(options.out, run) is None]
     _try_out(pending)
     print(f"{len(pending)} runs to train, {len(selected) - len(pending)} finished", flush=True)
     if options.dry_run:
@@ -72,7 +72,7 @@ def _benchmark(options: argparse.Namespace) -> int:
             print(f"{run}: {run.file}")
         return 0
 
-    write_plan(options.out, suite)
+    write_plan(options.out, [_as_stored(run, options.out) for run in suite])
     failed = _collect(_start(pending, options), len(pending), options.out) if pending else []
     if failed:
         print(f"{len(failed)} of {len(pending)} runs failed:", *failed, sep="\n  ", file=sys.stderr)
@@ -88,9 +88,13 @@ def _select(runs: list[Run], options: argparse.Namespace) -> list[Run]:
     return runs
 
 
-def _is_finished(run: Run, directory: Path) -> bool:
-    path = directory / run.file
-    return path.exists() and read_result(path).run == run
+def _as_stored(run: Run, directory: Path) -> Run:
+    """A result from before its class gained an argument keeps the name that it had."""
+    try:
+        result = find_result(directory, run)
+    except InputError:  # not a selected run, or it would have been named; a report will name it
+        return run
+    return run if result is None else result.run
 
 
 def _try_out(runs: list[Run]) -> None:
@@ -108,13 +112,7 @@ def _start(runs: list[Run], options: argparse.Namespace) -> Generator[tuple[Run,
         from sb3_extras._benchmark.runs.cluster import run_on_cluster  # Dask is slow to import
 
         return run_on_cluster(runs, options.scheduler, options.gym_packages)
-    return run_locally(runs, options.workers or _usable_cores(), options.gym_packages)
-
-
-def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return run_locally(runs, options.workers or len(usable_cores()), options.gym_packages)
 
 
 def _collect(outcomes: Generator[tuple[Run, Result | str]], total: int, out: Path) -> list[Run]:

@@ -19,9 +19,9 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from torch.nn.modules import activation
 
-from sb3_extras._benchmark.algorithms import algorithm_class, is_stock
-from sb3_extras._benchmark.errors import InputError, choose
+from sb3_extras._benchmark.algorithms import CLASSES, is_stock
 from sb3_extras._benchmark.results import Run
+from sb3_extras._input.errors import InputError, choose
 
 # The zoo's own keys, which do not go to the constructor as keywords.
 ZOO_KEYS = ("policy", "n_envs", "normalize", "noise_type", "noise_std")
@@ -70,7 +70,7 @@ def make_model(run: Run, env: VecEnv) -> BaseAlgorithm:
         name = str(policy_kwargs["activation_fn"]).removeprefix("nn.")
         name = choose(name, activation.__all__, "activation")
         policy_kwargs["activation_fn"] = getattr(activation, name)
-    cls = algorithm_class(run.algorithm)
+    cls = CLASSES[run.algorithm]
     model = cls(settings["policy"], env, seed=run.seed, device="cpu", **keywords)
     model.set_logger(Logger(None, []))  # the default one leaves a temporary folder behind
     return model

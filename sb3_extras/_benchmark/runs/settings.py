@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from sb3_extras._benchmark.algorithms import zoo_file
-from sb3_extras._benchmark.errors import InputError
+from sb3_extras._input.errors import InputError
 
 Settings = dict[str, Any]
 

@@ -10,16 +10,15 @@ import gymnasium as gym
 import yaml
 
 from sb3_extras._benchmark.algorithms import (
-    ALGORITHMS,
-    algorithm_class,
+    CLASSES,
     constructor_defaults,
     current_defaults,
     is_stock,
 )
-from sb3_extras._benchmark.errors import InputError, choose, spelling
 from sb3_extras._benchmark.results import Run
 from sb3_extras._benchmark.runs.model import ZOO_KEYS
 from sb3_extras._benchmark.runs.settings import Settings, merge, plain, zoo_settings
+from sb3_extras._input.errors import InputError, choose, spelling
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("suites").glob("*.yml"))}
 
@@ -71,7 +70,7 @@ def load_suite(suite: str) -> list[Run]:
 
 def _variants(section: Any) -> dict[str, _Variant]:
     """Every name that `algorithms` may list. A plain algorithm is a variant with no changes."""
-    variants = {name: _Variant(name, True, {}) for name in ALGORITHMS}
+    variants = {name: _Variant(name, True, {}) for name in CLASSES}
     with _inside("variants"):
         for name, entry in _mapping(section).items():
             with _inside(name):
@@ -80,7 +79,7 @@ def _variants(section: Any) -> dict[str, _Variant]:
                 fields = _mapping(entry, ("algorithm", "zoo", "settings"), "key")
                 if "algorithm" not in fields:
                     raise InputError("`algorithm` is missing")
-                algorithm = choose(fields["algorithm"], ALGORITHMS, "algorithm")
+                algorithm = choose(fields["algorithm"], CLASSES, "algorithm")
                 zoo = plain(fields.get("zoo", True))
                 if not isinstance(zoo, bool):
                     raise InputError(f"zoo must be true or false, not {zoo!r}")
@@ -125,7 +124,7 @@ def _configure(
         settings = merge(settings, changes.get(algorithm, {}))
     settings = merge(merge(settings, variant.settings), changes.get(name, {}))
 
-    cls = algorithm_class(algorithm)
+    cls = CLASSES[algorithm]
     policy = settings.get("policy", next(iter(cls.policy_aliases)))
     settings["policy"] = choose(policy, cls.policy_aliases, "policy")
     defaults = current_defaults(algorithm, settings["policy"])
@@ -139,7 +138,7 @@ def _configure(
 
 
 def _settings(typed: Any, algorithm: str) -> Settings:
-    arguments = [key for key in constructor_defaults(algorithm_class(algorithm)) if key[0] != "_"]
+    arguments = [key for key in constructor_defaults(CLASSES[algorithm]) if key[0] != "_"]
     settings = _mapping(plain(typed), {*arguments, *ZOO_KEYS, *_REFUSED}, "setting")
     for key in settings:
         if key in _REFUSED:

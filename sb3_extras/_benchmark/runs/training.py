@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import importlib
 import statistics
-import threading
 import time
 import traceback
 from collections.abc import Sequence
@@ -20,17 +19,13 @@ from sb3_extras._benchmark.results import Result, Run
 from sb3_extras._benchmark.runs.evaluation import evaluation_steps, policy_returns, random_returns
 from sb3_extras._benchmark.runs.model import make_env, make_model, make_training_env
 
-# The CPU clock and the generators belong to the process, and a Dask worker may have many threads.
-_ONE_RUN_AT_A_TIME = threading.Lock()
-
 
 def attempt(run: Run, gym_packages: Sequence[str] = ()) -> Result | str:
     """The result, or the traceback of the failure."""
     try:
         for package in gym_packages:
             importlib.import_module(package)
-        with _ONE_RUN_AT_A_TIME:
-            return train(run)
+        return train(run)
     except Exception:
         return traceback.format_exc()
 
