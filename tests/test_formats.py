@@ -1,18 +1,41 @@
 """Files that were stored with any release open, whole, in this one."""
 
+import base64
+import io
 import json
 import pickle
+import re
 import shutil
 import warnings
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
 
+from scripts.make_fixtures import MODELS, POLICIES, RUNS, new_model, write_missing
 from tests.support import each_class
 
 FORMATS = sorted((Path(__file__).parent / "fixtures").glob("format*"))
 each_format = pytest.mark.parametrize("root", FORMATS, ids=lambda path: path.name)
+MODEL_FOLDERS = {run[0].__name__: run for run in RUNS}
+MODEL_FOLDERS |= {f"policies/{name}": recipe for name, recipe in MODELS.items()}
+
+
+def expected_in(folder):
+    return json.loads((folder / "expected.json").read_text())
+
+
+def assert_acts_as_it_did(actor, folder):
+    expected = expected_in(folder)
+    if isinstance(observations := expected["observations"], dict):
+        observations = {key: np.float32(values) for key, values in observations.items()}
+    else:
+        observations = np.float32(observations)
+    actions, _ = actor.predict(observations, deterministic=True)
+    np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
 
 
 def test_every_format_has_its_fixtures():
@@ -23,12 +46,11 @@ def test_every_format_has_its_fixtures():
 @each_class
 def test_model_and_buffer(root, cls):
     folder = root / cls.__name__
-    expected = json.loads((folder / "expected.json").read_text())
+    expected = expected_in(folder)
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)  # SB3 only warns of what it cannot unpickle.
         model = cls.load(folder / "model", expected["env"])
-    actions, _ = model.predict(np.float32(expected["observations"]), deterministic=True)
-    np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
+    assert_acts_as_it_did(model, folder)
     model.load_replay_buffer(folder / "buffer")
     buffer = model.replay_buffer
     assert buffer.observations[:, 0].tolist() == expected["observations"]
@@ -38,13 +60,62 @@ def test_model_and_buffer(root, cls):
 
 
 @each_format
+@pytest.mark.parametrize("name", MODEL_FOLDERS)
+def test_a_model_acts_as_it_did_through_load_and_set_parameters(root, name):
+    folder, (cls, env, options) = root / name, MODEL_FOLDERS[name]
+    assert_acts_as_it_did(cls.load(folder / "model"), folder)
+    model = new_model(cls, env, options | {"seed": 1})
+    model.set_parameters(folder / "model")
+    assert_acts_as_it_did(model, folder)
+
+
+@each_format
+@pytest.mark.parametrize("name", POLICIES | MODELS)
+def test_a_policy_acts_as_it_did(root, name):
+    folder = root / "policies" / name
+    unpickled = torch.load(folder / "pickled.pt", weights_only=False)
+    assert_acts_as_it_did(unpickled, folder)
+    assert_acts_as_it_did(pickle.loads(pickle.dumps(unpickled)), folder)
+    assert_acts_as_it_did(type(unpickled).load(folder / "saved.pt"), folder)
+
+
+class CompareWithFile(BaseCallback):
+    """Just before the first step, the model holds what plain torch reads from the checkpoint."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self.adam_steps = folder, {}
+
+    def _on_training_start(self):
+        with zipfile.ZipFile(self.folder / "checkpoint.zip") as archive:
+            names = [name for name in archive.namelist() if name.endswith(".pth")]
+            stored = {name[:-4]: torch.load(io.BytesIO(archive.read(name))) for name in names}
+        for name, parameter in self.model.policy.named_parameters():
+            assert torch.equal(parameter, stored["policy"][name]), name
+        live = self.model.get_parameters()
+        for name in (name for name in stored if name.endswith("optimizer")):
+            torch.testing.assert_close(live[name]["state"], stored[name]["state"], rtol=0, atol=0)
+            self.adam_steps[name] = stored[name]["state"][0]["step"]
+        assert_acts_as_it_did(self.model, self.folder)
+
+    def _on_step(self):
+        return True
+
+
+@each_format
 @each_class
-def test_checkpoint(root, cls, tmp_path):
-    shutil.copy(root / cls.__name__ / "checkpoint.zip", tmp_path)
-    expected = json.loads((root / cls.__name__ / "expected.json").read_text())
-    model = cls.resume(tmp_path, expected["env"])
+def test_checkpoint(root, cls, backend, tmp_path):
+    folder = root / cls.__name__
+    shutil.copy(folder / "checkpoint.zip", tmp_path)
+    expected, comparison = expected_in(folder), CompareWithFile(folder)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)  # Such as that the env cannot be restored.
+        model = cls.resume(tmp_path, expected["env"], comparison, backend=backend)
     assert model.num_timesteps == 40
     assert model.replay_buffer.observations[16:, 0].tolist() == expected["observations"][16:]
+    assert comparison.adam_steps
+    for name, step in comparison.adam_steps.items():
+        assert model.get_parameters()[name]["state"][0]["step"] > step > 0
 
 
 @each_format
@@ -53,3 +124,28 @@ def test_image_buffer(root):
     frames = np.arange(4 * 144).astype(np.uint8).reshape(4, 12, 12)
     np.testing.assert_array_equal(buffer.observations["image"][0, 0], frames[:2])
     np.testing.assert_array_equal(buffer.next_observations["image"][1, 0], frames[2:])
+
+
+def pickles_in(content):
+    """With those in an archive's members, and those that SB3 keeps in JSON."""
+    if not content.startswith(b"PK"):
+        return [content]
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    encoded = re.findall(rb'":serialized:": "(.*?)"', members.pop("data", b""))
+    nested = [each for member in members.values() for each in pickles_in(member)]
+    return [*map(base64.b64decode, encoded), *nested]
+
+
+def modules_named_in(root):
+    contents = [file.read_bytes() for file in root.rglob("*.*")]
+    pickles = b"\n".join(each for content in contents for each in pickles_in(content))
+    return set(re.findall(rb"sb3_extras(?:\.\w+)+", pickles))
+
+
+def test_new_files_name_no_module_that_the_release_s_do_not(tmp_path):
+    """A module that a file names can never move."""
+    write_missing(tmp_path)
+    named = modules_named_in(tmp_path)
+    assert named >= {b"sb3_extras.acoff.policies", b"sb3_extras._replay.uniform"}
+    assert named - modules_named_in(FORMATS[-1]) == set()
