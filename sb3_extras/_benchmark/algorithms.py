@@ -1,7 +1,6 @@
 """The algorithms that a suite can name, and what their constructors take."""
 
 import importlib.util
-import inspect
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import stable_baselines3 as sb3
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_extras._algorithms import ALGORITHMS, SETTINGS_FOLDER
+from sb3_extras._input.settings import argument_defaults
 
 CLASSES: dict[str, type[BaseAlgorithm]] = {
     **{name: algorithm.cls for name, algorithm in ALGORITHMS.items()},
@@ -48,18 +48,7 @@ def current_defaults(algorithm: str, policy: str) -> dict[str, Any]:
 
 
 def constructor_defaults(cls: type) -> dict[str, Any]:
-    """Every argument that has a default, as plain data. `**kwargs` leads on to the base class."""
-    defaults: dict[str, Any] = {}
-    for base in cls.__mro__[:-1]:
-        if "__init__" not in vars(base):
-            continue
-        parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
-        for parameter in parameters:
-            if parameter.default is not parameter.empty:
-                defaults.setdefault(parameter.name, _as_data(parameter.default))
-        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-            break
-    return defaults
+    return _as_data(argument_defaults(cls))
 
 
 def _as_data(value: Any) -> Any:

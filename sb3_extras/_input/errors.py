@@ -1,26 +1,22 @@
 """Errors that the user can fix, shown without a traceback."""
 
-import difflib
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterator
 
 
 class InputError(ValueError):
-    """A suite, an option or a result directory cannot be used; the message says why."""
+    """A file, an option or a result directory cannot be used; the message says why."""
 
 
-def choose(typed: object, known: Iterable[str], kind: str) -> str:
-    """The known name that was typed, whatever its letter case, hyphens and underscores."""
-    names = list(known)
-    if typed in names:
-        return str(typed)
-    by_spelling = {spelling(name): name for name in names}
-    if spelling(typed) in by_spelling:
-        return by_spelling[spelling(typed)]
-    if close := difflib.get_close_matches(spelling(typed), by_spelling, n=1):
-        raise InputError(f"unknown {kind} {typed!r}; did you mean {by_spelling[close[0]]!r}?")
-    choices = f"; choose from {', '.join(names)}" if 0 < len(names) <= 50 else ""
-    raise InputError(f"unknown {kind} {typed!r}{choices}")
+@contextlib.contextmanager
+def inside(place: object) -> Iterator[None]:
+    """Puts the place before the message of an `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
-def spelling(name: object) -> str:
-    return str(name).strip().casefold().replace("-", "").replace("_", "")
+def one_line(error: Exception) -> str:
+    kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+    return kind + " ".join(str(error).split())

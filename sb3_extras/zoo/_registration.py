@@ -1,28 +1,47 @@
-"""Adds our algorithms to the zoo's tables, which is all the plugin interface that it has."""
+"""Adds our algorithms to the zoo's tables, and gives its `train` another experiment manager."""
 
 import argparse
-import sys
+import contextlib
+import importlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from sb3_extras._algorithms import ALGORITHMS
+from sb3_extras._algorithms import ALGORITHMS, SETTINGS_FOLDER
 from sb3_extras.zoo._search_spaces import CONVERTERS, SAMPLERS
 
-_SETTINGS = Path(__file__).parent / "hyperparams"
+if TYPE_CHECKING:
+    from rl_zoo3.exp_manager import ExperimentManager
+
+NewManager = Callable[..., "ExperimentManager"]
 
 
 def register() -> Path:
     """Make `acoff`, `per_dqn`, `delayed_td3` and `ou_ddpg` known to `rl_zoo3`.
 
-    Call it before the zoo's `train()` or `enjoy()`. The zoo learns of a settings file from the
-    command line only, so in a script named `train*.py` this also adds `--conf-file` to `sys.argv`,
-    if one of our algorithms would otherwise have none.
+    Call it before the zoo's `train()` or `enjoy()`. For these four, `train()` then takes our
+    settings file, unless `--conf-file` names one or the zoo has its own.
 
     :return: the folder of our settings files, `acoff.yml` and so on.
     """
     add_to_tables()
-    if Path(sys.argv[0]).name.startswith("train"):
-        sys.argv[1:] = with_settings_file(sys.argv[1:])
-    return _SETTINGS
+    script = vars(importlib.import_module("rl_zoo3.train"))
+    if not isinstance(script["ExperimentManager"], _WithOurSettings):
+        script["ExperimentManager"] = _WithOurSettings(script["ExperimentManager"])
+    return SETTINGS_FOLDER
+
+
+@dataclass(frozen=True)
+class _WithOurSettings:
+    manager: NewManager  # the zoo's, or one that the user's script put there
+
+    def __call__(
+        self, args: argparse.Namespace, algo: str, *rest: Any, config: str | None, **options: Any
+    ) -> "ExperimentManager":
+        return self.manager(
+            args, algo, *rest, config=config or default_settings_file(algo), **options
+        )
 
 
 def add_to_tables() -> None:
@@ -38,18 +57,23 @@ def add_to_tables() -> None:
     hyperparams_opt.HYPERPARAMS_CONVERTER.update(CONVERTERS)
 
 
-def with_settings_file(arguments: list[str]) -> list[str]:
-    """The arguments of `train`, with our file unless they name one or the zoo has its own."""
+@contextlib.contextmanager
+def training_with(new_manager: NewManager) -> Iterator[None]:
+    """The zoo's `train` takes no arguments: it uses the manager that its module names."""
+    script = vars(importlib.import_module("rl_zoo3.train"))
+    previous, script["ExperimentManager"] = script["ExperimentManager"], new_manager
+    try:
+        yield
+    finally:
+        script["ExperimentManager"] = previous
+
+
+def default_settings_file(algorithm: str) -> str | None:
+    """Our file for one of our algorithms, unless the zoo has its own."""
     import rl_zoo3
 
-    parser = argparse.ArgumentParser(add_help=False)
-    parser.add_argument("--algo")
-    parser.add_argument("-conf", "--conf-file")
-    given, _ = parser.parse_known_args(arguments)
-    if given.algo not in ALGORITHMS or given.conf_file:
-        return arguments
-    package, name = Path(rl_zoo3.__file__).parent, f"{given.algo}.yml"
+    package, name = Path(rl_zoo3.__file__).parent, f"{algorithm}.yml"
     zoo_root = package if (package / "hyperparams").is_dir() else package.parent
-    if (zoo_root / "hyperparams" / name).is_file():
-        return arguments
-    return [*arguments, "--conf-file", str(_SETTINGS / name)]
+    if algorithm not in ALGORITHMS or (zoo_root / "hyperparams" / name).is_file():
+        return None
+    return str(SETTINGS_FOLDER / name)

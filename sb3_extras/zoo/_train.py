@@ -1,18 +1,17 @@
 """`sb3-extras train`: the zoo's `train`, with our algorithms and two more flags."""
 
 import argparse
-import types
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from rl_zoo3 import train as zoo_train
-from rl_zoo3.exp_manager import ExperimentManager
 
 from sb3_extras._algorithms import ALGORITHMS
+from sb3_extras._input.errors import InputError
 from sb3_extras.zoo._command_line import command_line
-from sb3_extras.zoo._experiments import CheckpointedRun, ResumedRun, Run
-from sb3_extras.zoo._registration import add_to_tables, with_settings_file
+from sb3_extras.zoo._registration import NewManager, add_to_tables, training_with
+from sb3_extras.zoo._resumable_runs import CheckpointedRun, ResumedRun
+from sb3_extras.zoo._run import Run
 from sb3_extras.zoo._run_checkpoint import read_record
 
 _PROGRAM = "sb3-extras train"
@@ -26,13 +25,16 @@ def main(arguments: list[str]) -> None:
     add_to_tables()
     if own.help:
         print(parser.format_help())
-        _train(["--help"], ExperimentManager)
-    elif own.resume is None:
-        _start(parser, zoo_arguments, own.checkpoint_freq)
-    elif zoo_arguments:
+        _train(["--help"], Run)
+    if own.resume is not None and zoo_arguments:
         parser.error(f"a resumed run keeps its own arguments: remove {' '.join(zoo_arguments)}")
-    else:
-        _resume(parser, own.resume, own.checkpoint_freq)
+    try:
+        if own.resume is None:
+            _start(parser, zoo_arguments, own.checkpoint_freq)
+        else:
+            _resume(parser, own.resume, own.checkpoint_freq)
+    except InputError as error:
+        parser.error(str(error))
 
 
 def _own_parser() -> argparse.ArgumentParser:
@@ -57,14 +59,12 @@ def _own_parser() -> argparse.ArgumentParser:
 
 
 def _start(parser: argparse.ArgumentParser, arguments: list[str], frequency: int | None) -> None:
-    def new_experiment(args: argparse.Namespace, *rest: Any, **options: Any) -> ExperimentManager:
+    def new_experiment(args: argparse.Namespace, *rest: Any, **options: Any) -> Run:
         if frequency and args.algo not in ALGORITHMS:
             parser.error(
                 f"--checkpoint-freq works with {', '.join(ALGORITHMS)}: {args.algo} does not save "
                 "all that an exact resume needs. The zoo's --save-freq and -i work with it."
             )
-        if args.algo not in ALGORITHMS:
-            return ExperimentManager(args, *rest, **options)
         if args.trial_id is not None and not (args.storage and args.study_name):
             parser.error("--trial-id needs the --storage and the --study-name of its study")
         if not frequency:
@@ -78,7 +78,7 @@ def _start(parser: argparse.ArgumentParser, arguments: list[str], frequency: int
         again = [*arguments, "--seed", str(args.seed), "--trained-agent", ""]
         return CheckpointedRun(again, frequency, args, *rest, **options)
 
-    _train(with_settings_file(arguments), new_experiment)
+    _train(arguments, new_experiment)
 
 
 def _resume(parser: argparse.ArgumentParser, folder: Path, frequency: int | None) -> None:
@@ -92,11 +92,6 @@ def _resume(parser: argparse.ArgumentParser, folder: Path, frequency: int | None
     )
 
 
-def _train(arguments: list[str], new_experiment: Callable[..., ExperimentManager]) -> None:
-    """The zoo's `train` has its parser and its choice of manager in one function.
-
-    So run a copy of it that finds another manager under that name. The zoo's module stays as it is.
-    """
-    names = vars(zoo_train) | {"ExperimentManager": new_experiment}
-    with command_line(_PROGRAM, arguments):
-        types.FunctionType(zoo_train.train.__code__, names)()
+def _train(arguments: list[str], new_manager: NewManager) -> None:
+    with command_line(_PROGRAM, arguments), training_with(new_manager):
+        zoo_train.train()

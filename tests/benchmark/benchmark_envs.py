@@ -54,3 +54,4 @@ def wait_at_gate():
 
 for name, trouble in {"Match": None, "Fail": fail, "Crash": crash, "Gate": wait_at_gate}.items():
     gym.register(f"{name}-v0", Match, max_episode_steps=10, kwargs={"trouble": trouble})
+gym.register("Bits-v0", "stable_baselines3.common.envs:BitFlippingEnv", kwargs={"n_bits": 3})

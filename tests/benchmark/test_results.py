@@ -32,6 +32,7 @@ def stored(tmp_path):
     suite = tmp_path / "suite.yml"
     suite.write_text("envs: {Acrobot-v1: {steps: 100000, seeds: 2, algorithms: dqn}}")
     command = ["benchmark", str(suite), "--out", str(out)]
+    assert all(find_result(out, run) for run in load_suite(str(suite)))  # or this would take long
     assert main(command) == 0
     return out, command, out / read_plan(out)[0].file
 

@@ -45,6 +45,16 @@ def one_env(lines, top=""):
     return f"{top}\nenvs:\n  CartPole-v1: {{steps: 100, algorithms: [dqn], {lines}}}"
 
 
+def nested_calls(depth):
+    return "dict(a=" * depth + "1" + ")" * depth
+
+
+def many_variants(count):
+    variants = {f"v{index}": {"algorithm": "dqn"} for index in range(count)}
+    env = {"steps": 1, "seeds": 1000, "algorithms": list(variants)}
+    return str({"variants": variants, "envs": {"CartPole-v1": env}})
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_typed_file_gives_the_runs_of_a_clean_one(load, encoding):
     clean = load(CLEAN)
@@ -98,6 +108,18 @@ def test_settings_apply_from_the_zoo_to_the_variant_on_one_env(load):
         (one_env("sedes: 3"), "did you mean 'seeds'"),
         (one_env("seeds: [1, 1]"), "1 appears twice"),
         (one_env("seeds: [-1]"), "a seed must be"),
+        (one_env("seeds: 20240101"), "seeds must be a whole number from 1 to 1,000"),
+        (one_env(f"seeds: {[*range(1001)]}"), "number of seeds must be"),
+        (one_env("seeds: [4294967296]"), "a seed must be"),
+        (one_env("evaluations: 1e9"), "evaluations must be a whole number from 1 to 10,000"),
+        (one_env("final_episodes: 1e9"), "final_episodes must be"),
+        (one_env("settings: {dqn: {n_envs: 1e9}}"), "n_envs must be .* to 10,000"),
+        (one_env("settings: {dqn: {Batch-Size: 1e9}}"), "limit for batch_size"),
+        (one_env("settings: {dqn: {policy_kwargs: {NetArch: [1e6]}}}"), "limit for net_arch"),
+        (one_env(f"settings: {{dqn: {{policy_kwargs: {nested_calls(150)}}}}}"), "50 levels"),
+        (one_env(f"settings: {{dqn: {{policy_kwargs: {nested_calls(5000)}}}}}"), "cannot read"),
+        (many_variants(101), "100,000 runs"),
+        ("envs: " + "[" * 5000, "50 levels"),
         (one_env("steps: 5"), "'steps' appears twice in the mapping that starts on line 3"),
         (one_env("settings: {sac: {gamma: 1}}"), "'sac', which is not in `algorithms`"),
         (one_env("settings: {dqn: {gama: 1}}"), "dqn: unknown setting 'gama'"),
@@ -108,6 +130,7 @@ def test_settings_apply_from_the_zoo_to_the_variant_on_one_env(load):
         (one_env("", top="variants: {DQN: {algorithm: sac}}"), "name of its own"),
         (one_env("", top="variants: {mine: {zoo: false}}"), "`algorithm` is missing"),
     ],
+    ids=lambda value: value[-40:],
 )
 def test_a_mistake_is_named(load, text, message):
     with pytest.raises(InputError, match=message):

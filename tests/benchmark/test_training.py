@@ -109,3 +109,14 @@ def test_on_policy_with_several_normalised_envs(load, algorithm):
     result = train(run)
     assert result.steps == [92, 256]
     assert min(result.final_returns) > 9
+
+
+def test_the_trial_of_an_endless_rollout_ends(run, models):
+    training.warm_up(dataclasses.replace(run, settings={**run.settings, "train_freq": 10**9}))
+    assert models[0].num_timesteps == 5000
+
+
+def test_dict_observations_need_no_policy_in_the_suite(load, models):
+    (run,) = load("envs: {Bits-v0: {steps: 8, seeds: 1, evaluations: 1, algorithms: dqn}}")
+    assert train(run).steps == [8]
+    assert type(models[-1].policy) is DQN.policy_aliases["MultiInputPolicy"]

@@ -159,14 +159,23 @@ def test_register_serves_the_scripts_of_a_zoo_checkout(monkeypatch, capsys):
 
     monkeypatch.delitem(ALGOS, "acoff", raising=False)
     for name, more in (("train", "-n 20"), ("enjoy", "-f logs --no-render -n 200")):
-        script = Path(f"{name}.py")
+        script = Path(f"my_{name}.py")
         script.write_text(
             f"import sb3_extras.zoo\nfrom rl_zoo3.{name} import {name}\n"
             f"sb3_extras.zoo.register()\n{name}()\n"
         )
         monkeypatch.setattr(sys, "argv", f"{script} --algo acoff --env Pendulum-v1 {more}".split())
         runpy.run_path(str(script))
-    assert "Mean reward" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert str(sb3_extras.zoo.register() / "acoff.yml") in printed and "Mean reward" in printed
+
+
+def test_the_command_leaves_the_zoos_train_as_it_was(run):
+    from rl_zoo3 import train
+
+    before = train.ExperimentManager
+    run("train --algo acoff --env Pendulum-v1 -n 2")
+    assert train.ExperimentManager is before
 
 
 @pytest.mark.filterwarnings("ignore:.*is out of date")

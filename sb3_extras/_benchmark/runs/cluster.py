@@ -9,7 +9,7 @@ from distributed import Client, Future, KilledWorker, as_completed, get_client
 
 from sb3_extras._benchmark.results import Result, Run
 from sb3_extras._benchmark.runs.training import attempt
-from sb3_extras._input.errors import InputError
+from sb3_extras._input.errors import InputError, one_line
 
 # The CPU clock and the generators belong to the process, and a worker may have many threads.
 _ONE_RUN_AT_A_TIME = threading.Lock()
@@ -52,7 +52,7 @@ def run_on_cluster(
             try:
                 outcome = _outcome(future, job, client)
             except Exception as error:  # the run killed its workers, or the scheduler is gone
-                outcome = f"{type(error).__name__}: {error}"
+                outcome = one_line(error)
             future.release()  # or Dask would train it again if its worker died
             if outcome is None:
                 submit(job)

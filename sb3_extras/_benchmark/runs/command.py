@@ -17,7 +17,8 @@ from sb3_extras._benchmark.results import Result, Run, find_result, write_result
 from sb3_extras._benchmark.runs.local import run_locally
 from sb3_extras._benchmark.runs.suite import BUILT_IN, load_suite
 from sb3_extras._benchmark.runs.training import warm_up
-from sb3_extras._input.errors import InputError, choose
+from sb3_extras._input.errors import InputError, one_line
+from sb3_extras._input.names import choose
 
 
 def main(argv: Sequence[str]) -> int:
@@ -103,8 +104,7 @@ def _try_out(runs: list[Run]) -> None:
         try:
             warm_up(run)
         except Exception as error:
-            cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-            raise InputError(f"{run.name} cannot train on {run.env}: {cause}") from None
+            raise InputError(f"{run.name} cannot train on {run.env}: {one_line(error)}") from None
 
 
 def _start(runs: list[Run], options: argparse.Namespace) -> Generator[tuple[Run, Result | str]]:

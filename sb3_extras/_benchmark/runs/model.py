@@ -3,6 +3,7 @@
 import copy
 import importlib
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -15,13 +16,14 @@ from stable_baselines3.common.noise import (
     NormalActionNoise,
     OrnsteinUhlenbeckActionNoise,
 )
-from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
-from torch.nn.modules import activation
 
 from sb3_extras._benchmark.algorithms import CLASSES, is_stock
 from sb3_extras._benchmark.results import Run
-from sb3_extras._input.errors import InputError, choose
+from sb3_extras._checks import schedule_of
+from sb3_extras._input.errors import InputError
+from sb3_extras._input.names import choose
+from sb3_extras._input.settings import activation_class, check_noise, normalize_options, policy_for
 
 # The zoo's own keys, which do not go to the constructor as keywords.
 ZOO_KEYS = ("policy", "n_envs", "normalize", "noise_type", "noise_std")
@@ -43,11 +45,9 @@ def make_training_env(run: Run, max_episode_steps: int | None = None) -> VecEnv:
         lambda: make_env(run, max_episode_steps), settings.get("n_envs", 1), run.seed
     )
     normalize = settings.get("normalize", False)
-    if not isinstance(normalize, bool | dict):
-        raise InputError(f"normalize must be true, false or a mapping, not {normalize!r}")
     if normalize is False:
         return env
-    options = {} if normalize is True else dict(normalize)
+    options = {} if normalize is True else normalize_options(normalize)
     if "gamma" in settings:
         options["gamma"] = settings["gamma"]
     return VecNormalize(env, **options)
@@ -64,14 +64,13 @@ def make_model(run: Run, env: VecEnv) -> BaseAlgorithm:
     if is_stock(run.algorithm):  # ours read "lin_1e-3" themselves
         for key in ("learning_rate", "clip_range", "clip_range_vf"):
             if isinstance(keywords.get(key), str):
-                keywords[key] = _linear_schedule(key, keywords[key])
+                keywords[key] = schedule_of(key, keywords[key].lower())
     policy_kwargs = keywords.get("policy_kwargs") or {}
     if "activation_fn" in policy_kwargs:
-        name = str(policy_kwargs["activation_fn"]).removeprefix("nn.")
-        name = choose(name, activation.__all__, "activation")
-        policy_kwargs["activation_fn"] = getattr(activation, name)
-    cls = CLASSES[run.algorithm]
-    model = cls(settings["policy"], env, seed=run.seed, device="cpu", **keywords)
+        policy_kwargs["activation_fn"] = activation_class(str(policy_kwargs["activation_fn"]))
+    cls: Callable[..., BaseAlgorithm] = CLASSES[run.algorithm]
+    policy = policy_for(env.observation_space, settings["policy"])
+    model = cls(policy, env, seed=run.seed, device="cpu", **keywords)
     model.set_logger(Logger(None, []))  # the default one leaves a temporary folder behind
     return model
 
@@ -79,14 +78,6 @@ def make_model(run: Run, env: VecEnv) -> BaseAlgorithm:
 def _noise(settings: dict[str, Any], space: gym.Space) -> ActionNoise:
     if not isinstance(space, gym.spaces.Box):
         raise InputError(f"noise_type needs Box actions, not {space}")
-    if settings.get("noise_type") is None or settings.get("noise_std") is None:
-        raise InputError("noise_type and noise_std go together: set both, or both to null")
+    check_noise(settings)
     noise = NOISES[choose(settings["noise_type"], NOISES, "noise_type")]
     return noise(np.zeros(space.shape), settings["noise_std"] * np.ones(space.shape))
-
-
-def _linear_schedule(key: str, text: str) -> LinearSchedule:
-    try:
-        return LinearSchedule(float(text.lower().removeprefix("lin_")), end=0.0, end_fraction=1.0)
-    except ValueError:
-        raise InputError(f"{key} must be a number or like lin_1e-3, not {text!r}") from None

@@ -3,19 +3,12 @@
 import ast
 import functools
 import math
-import re
 from typing import Any
 
-import yaml
-
 from sb3_extras._benchmark.algorithms import zoo_file
-from sb3_extras._input.errors import InputError
-
-Settings = dict[str, Any]
-
-# YAML 1.1 reads `1e5` and `1.0e5` as text.
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_WORDS = {"none": None, "null": None, "true": True, "false": False}
+from sb3_extras._input.errors import InputError, inside
+from sb3_extras._input.settings import Settings, value_of, whole_if_possible
+from sb3_extras._input.yaml_file import MAX_DEPTH, read_yaml
 
 
 def zoo_settings(algorithm: str, env: str) -> Settings:
@@ -28,7 +21,8 @@ def zoo_settings(algorithm: str, env: str) -> Settings:
 
 @functools.cache
 def _zoo_entries(algorithm: str) -> dict[str, Settings]:
-    return yaml.safe_load(zoo_file(algorithm).read_bytes())
+    with inside(zoo_file(algorithm)):
+        return read_yaml(zoo_file(algorithm))
 
 
 def merge(base: Settings, changes: Settings) -> Settings:
@@ -40,22 +34,21 @@ def merge(base: Settings, changes: Settings) -> Settings:
     return merged
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any, depth: int = 1) -> Any:
     """A JSON-ready copy with one spelling per value: `1e5`, `100000.0` and `100000` are equal."""
+    if depth > MAX_DEPTH:
+        raise InputError(f"the limit is {MAX_DEPTH} levels of nesting, inside dict(...) too")
+    if isinstance(value, str) and value.strip().startswith("dict("):
+        value = _parse_dict_call(value.strip())
     if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [plain(item, depth + 1) for item in value]
     if isinstance(value, str):
-        text = value.strip()
-        if text.startswith("dict("):
-            return plain(_parse_dict_call(text))
-        if _NUMBER.fullmatch(text):
-            return plain(float(text))
-        return _WORDS.get(text.lower(), text)
+        value = value_of(value)
     if isinstance(value, float) and math.isfinite(value):
-        return int(value) if value.is_integer() else value
-    if value is None or isinstance(value, int):
+        return whole_if_possible(value)
+    if value is None or isinstance(value, int | str):
         return value
     raise InputError(f"{value} is not a finite number, text, a list or a mapping")
 
@@ -63,9 +56,15 @@ def plain(value: Any) -> Any:
 def _parse_dict_call(text: str) -> Any:
     try:
         return _literal(ast.parse(text, mode="eval").body)
-    except (SyntaxError, ValueError, TypeError):
+    except (
+        SyntaxError,
+        ValueError,
+        TypeError,
+        RecursionError,
+        MemoryError,
+    ):
         raise InputError(
-            f"cannot read {text!r}: dict(...) may hold literals, dict(...) and nn.NAME only"
+            f"cannot read {text!r:.200}: dict(...) may hold literals, dict(...) and nn.NAME only"
         ) from None
 
 

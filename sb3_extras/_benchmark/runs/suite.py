@@ -1,13 +1,10 @@
 """Reads a suite file into the list of its runs."""
 
-import contextlib
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import yaml
 
 from sb3_extras._benchmark.algorithms import (
     CLASSES,
@@ -17,15 +14,20 @@ from sb3_extras._benchmark.algorithms import (
 )
 from sb3_extras._benchmark.results import Run
 from sb3_extras._benchmark.runs.model import ZOO_KEYS
-from sb3_extras._benchmark.runs.settings import Settings, merge, plain, zoo_settings
-from sb3_extras._input.errors import InputError, choose, spelling
+from sb3_extras._benchmark.runs.settings import merge, plain, zoo_settings
+from sb3_extras._input.errors import InputError, inside
+from sb3_extras._input.names import choose, mapping, spelling, unique
+from sb3_extras._input.settings import Settings, check_sizes, check_switches, count
+from sb3_extras._input.yaml_file import read_yaml
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("suites").glob("*.yml"))}
 
 # These stand at the top of the file or under one env.
 _SHARED_DEFAULTS = {"seeds": 5, "evaluations": 30, "episodes": 10, "final_episodes": 30}
 _SHARED_KEYS = (*_SHARED_DEFAULTS, "steps", "algorithms")
-_COUNTS = ("steps", "evaluations", "episodes", "final_episodes")
+_MAX_COUNTS = {"steps": 10**10, "evaluations": 10_000, "episodes": 10_000, "final_episodes": 10_000}
+_MAX_SEEDS = 1_000
+_MAX_RUNS = 100_000
 
 _REFUSED = {
     "n_timesteps": "all algorithms get the env's `steps`",
@@ -54,29 +56,32 @@ def load_suite(suite: str) -> list[Run]:
     path = Path(suite) if Path(suite).is_file() else BUILT_IN.get(suite.lower())
     if path is None:
         raise InputError(f"{suite!r} is not a file or a built-in suite ({', '.join(BUILT_IN)})")
-    with _inside(suite):
-        top = _mapping(_read_yaml(path), (*_SHARED_KEYS, "variants", "envs"), "key")
+    with inside(suite):
+        top = mapping(read_yaml(path), (*_SHARED_KEYS, "variants", "envs"), "key")
         variants = _variants(top.pop("variants", None))
-        envs = _mapping(top.pop("envs", None), gym.registry, "env")
+        envs = mapping(top.pop("envs", None), gym.registry, "env")
         if not envs:
             raise InputError("`envs` is missing or empty")
         runs = []
         for env, entry in envs.items():
-            with _inside(env):
-                own = _mapping(entry, (*_SHARED_KEYS, "settings"), "key")
+            with inside(env):
+                own = mapping(entry, (*_SHARED_KEYS, "settings"), "key")
                 runs += _env_runs(env, {**_SHARED_DEFAULTS, **top, **own}, variants)
+            _check_total(len(runs))
         return runs
 
 
 def _variants(section: Any) -> dict[str, _Variant]:
     """Every name that `algorithms` may list. A plain algorithm is a variant with no changes."""
     variants = {name: _Variant(name, True, {}) for name in CLASSES}
-    with _inside("variants"):
-        for name, entry in _mapping(section).items():
-            with _inside(name):
-                if spelling(name) in map(spelling, variants) or not name.isprintable():
+    with inside("variants"):
+        taken = set(map(spelling, variants))
+        for name, entry in mapping(section).items():
+            with inside(name):
+                if spelling(name) in taken or not name.isprintable():
                     raise InputError("a variant needs a one-line name of its own")
-                fields = _mapping(entry, ("algorithm", "zoo", "settings"), "key")
+                taken.add(spelling(name))
+                fields = mapping(entry, ("algorithm", "zoo", "settings"), "key")
                 if "algorithm" not in fields:
                     raise InputError("`algorithm` is missing")
                 algorithm = choose(fields["algorithm"], CLASSES, "algorithm")
@@ -92,24 +97,27 @@ def _env_runs(env: str, entry: dict[str, Any], variants: dict[str, _Variant]) ->
     for key in ("steps", "algorithms"):
         if not entry.get(key):
             raise InputError(f"`{key}` is missing, empty or 0")
-    counts: dict[str, Any] = {key: _whole_number(key, entry[key], minimum=1) for key in _COUNTS}
+    counts: dict[str, Any] = {
+        key: count(key, plain(entry[key]), 1, high) for key, high in _MAX_COUNTS.items()
+    }
     listed = entry["algorithms"]
     listed = listed if isinstance(listed, list) else str(listed).split(",")
-    names = _unique([choose(name, variants, "algorithm") for name in listed], "algorithms")
+    names = unique([choose(name, variants, "algorithm") for name in listed], "algorithms")
 
     changes = {}
     with_zoo = [variants[name].algorithm for name in names if variants[name].zoo]
-    for name, typed in _mapping(entry.get("settings"), variants, "algorithm").items():
+    for name, typed in mapping(entry.get("settings"), variants, "algorithm").items():
         if name not in names + with_zoo:
             raise InputError(f"there are settings for {name!r}, which is not in `algorithms`")
-        with _inside(name):
+        with inside(name):
             changes[name] = _settings(typed, variants[name].algorithm)
 
+    seeds = _seeds(entry["seeds"])
+    _check_total(len(seeds) * len(names))
     fields = []
     for name in names:
-        with _inside(name):
+        with inside(name):
             fields.append(_configure(name, variants[name], env, changes))
-    seeds = _seeds(entry["seeds"])
     return [Run(env=env, seed=seed, **counts, **own) for seed in seeds for own in fields]
 
 
@@ -119,7 +127,7 @@ def _configure(
     algorithm = variant.algorithm
     settings: Settings = {}
     if variant.zoo:
-        with _inside("the zoo's entry (`zoo: false` in a variant leaves it out)"):
+        with inside("the zoo's entry (`zoo: false` in a variant leaves it out)"):
             settings = _settings(zoo_settings(algorithm, env), algorithm)
         settings = merge(settings, changes.get(algorithm, {}))
     settings = merge(merge(settings, variant.settings), changes.get(name, {}))
@@ -130,90 +138,37 @@ def _configure(
     defaults = current_defaults(algorithm, settings["policy"])
     if settings.get("policy_kwargs") is not None:
         typed = settings["policy_kwargs"]
-        settings["policy_kwargs"] = _mapping(typed, defaults["policy"], "key of policy_kwargs")
+        settings["policy_kwargs"] = mapping(typed, defaults["policy"], "key of policy_kwargs")
     if is_stock(algorithm):
-        _check_switches(settings, defaults)
-        _check_switches(settings.get("policy_kwargs") or {}, defaults["policy"])
+        check_switches(settings, defaults)
+        check_switches(settings.get("policy_kwargs") or {}, defaults["policy"])
     return {"name": name, "algorithm": algorithm, "settings": settings, "defaults": defaults}
 
 
 def _settings(typed: Any, algorithm: str) -> Settings:
     arguments = [key for key in constructor_defaults(CLASSES[algorithm]) if key[0] != "_"]
-    settings = _mapping(plain(typed), {*arguments, *ZOO_KEYS, *_REFUSED}, "setting")
+    settings = mapping(plain(typed), {*arguments, *ZOO_KEYS, *_REFUSED}, "setting")
     for key in settings:
         if key in _REFUSED:
             raise InputError(f"{key} cannot be set: {_REFUSED[key]}")
+    if isinstance(settings.get("policy_kwargs"), dict):  # now, so that two spellings merge
+        policies = CLASSES[algorithm].policy_aliases.values()
+        keys = {key for policy in policies for key in constructor_defaults(policy)}
+        settings["policy_kwargs"] = mapping(settings["policy_kwargs"], keys, "key of policy_kwargs")
+    check_sizes(settings)
     return settings
 
 
-def _check_switches(settings: Settings, defaults: Settings) -> None:
-    """Stock constructors would take a misspelt `false` for true; ours check for themselves."""
-    for key, value in settings.items():
-        if isinstance(defaults.get(key), bool) and isinstance(value, str):
-            raise InputError(f"{key} must be true or false, not {value!r}")
+def _check_total(runs: int) -> None:
+    if runs > _MAX_RUNS:
+        raise InputError(f"the limit is {_MAX_RUNS:,} runs in one suite")
 
 
 def _seeds(typed: Any) -> list[int]:
     if not isinstance(typed, list):
-        return list(range(_whole_number("seeds", typed, minimum=1)))
-    if not typed:
-        raise InputError("`seeds` is empty")
-    seeds = [_whole_number("a seed", seed, minimum=0) for seed in typed]
-    if max(seeds) >= 2**32:
-        raise InputError(f"the seed {max(seeds)} is too large: NumPy takes 32 bits")
-    return _unique(seeds, "seeds")
-
-
-def _whole_number(name: str, typed: Any, minimum: int) -> int:
-    value = plain(typed)
-    if type(value) is not int or value < minimum:
-        raise InputError(f"{name} must be a whole number of at least {minimum}, not {typed!r}")
-    return value
-
-
-def _mapping(typed: Any, known: Iterable[str] | None = None, kind: str = "") -> dict[str, Any]:
-    """The mapping with each key in its proper spelling."""
-    if typed is None:
-        return {}
-    if not isinstance(typed, dict):
-        raise InputError(f"expected `name: value` lines, found {typed!r}")
-    keys = [str(key) if known is None else choose(key, known, kind) for key in typed]
-    return dict(zip(_unique(keys, "one mapping"), typed.values(), strict=True))
-
-
-def _unique(items: list[Any], where: str) -> list[Any]:
-    for index, item in enumerate(items):
-        if item in items[:index]:
-            raise InputError(f"{item!r} appears twice in {where}")
-    return items
-
-
-class _Loader(yaml.SafeLoader):
-    """Names two mistakes that PyYAML would pass on: no-break spaces, and a repeated key."""
-
-    def check_printable(self, data: str) -> None:
-        if "\N{NO-BREAK SPACE}" in data:
-            raise InputError("it has no-break spaces, as copied web text does; use plain spaces")
-        super().check_printable(data)
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        keys = [key.value for key, _ in node.value]
-        _unique(keys, f"the mapping that starts on line {node.start_mark.line + 1}")
-        return node
-
-
-def _read_yaml(path: Path) -> Any:
-    try:
-        with path.open("rb") as file:  # given bytes, PyYAML handles a BOM and UTF-16
-            return yaml.load(file, _Loader)
-    except yaml.YAMLError as error:
-        raise InputError(f"not valid YAML: {error}") from None
-
-
-@contextlib.contextmanager
-def _inside(place: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
+        try:
+            return list(range(count("seeds", plain(typed), 1, _MAX_SEEDS)))
+        except InputError as error:
+            raise InputError(f"{error}. It is a count; write one seed as a list, [7]") from None
+    count("the number of seeds", len(typed), 1, _MAX_SEEDS)
+    return unique([count("a seed", plain(seed), 0, 2**32 - 1) for seed in typed], "seeds")

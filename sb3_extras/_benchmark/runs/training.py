@@ -19,6 +19,8 @@ from sb3_extras._benchmark.results import Result, Run
 from sb3_extras._benchmark.runs.evaluation import evaluation_steps, policy_returns, random_returns
 from sb3_extras._benchmark.runs.model import make_env, make_model, make_training_env
 
+_LONGEST_WARM_UP = 5_000  # SB3 finishes a rollout, however long `train_freq` makes it
+
 
 def attempt(run: Run, gym_packages: Sequence[str] = ()) -> Result | str:
     """The result, or the traceback of the failure."""
@@ -73,7 +75,7 @@ def warm_up(run: Run) -> None:
     with contextlib.closing(make_training_env(trial, max_episode_steps=25)) as env:
         model = make_model(trial, env)
         if "learning_starts" in current:  # an on-policy model would collect a whole rollout
-            model.learn(72)
+            model.learn(72, callback=lambda *_: model.num_timesteps < _LONGEST_WARM_UP)
 
 
 class _Curve(BaseCallback):

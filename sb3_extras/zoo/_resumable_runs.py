@@ -1,4 +1,4 @@
-"""The zoo's experiment manager for our algorithms: plain, checkpointed and resumed."""
+"""A zoo run that keeps a checkpoint, and one that goes on from it."""
 
 import contextlib
 import functools
@@ -10,29 +10,15 @@ from typing import Any
 
 import gymnasium as gym
 import yaml
-from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extras._acting import env_state
 from sb3_extras._acting.env_state import Replayable
 from sb3_extras._algorithms import ALGORITHMS
+from sb3_extras._input.settings import Settings
+from sb3_extras.zoo._run import Run
 from sb3_extras.zoo._run_checkpoint import RunCheckpoint, set_monitor_files_aside
-
-Settings = dict[str, Any]
-
-
-class Run(ExperimentManager):
-    def read_hyperparameters(self) -> tuple[Settings, Settings]:
-        if self.trial_id == 0 and self.storage and self.study_name:  # The zoo takes 0 for none.
-            trial = self.load_trial(self.storage, self.study_name, 0)
-            self.custom_hyperparams = trial | (self.custom_hyperparams or {})
-        return super().read_hyperparameters()
-
-    @staticmethod
-    def _preprocess_schedules(hyperparams: Settings) -> Settings:
-        """Our classes read a rate's text themselves, even the bare `1e-3` that fails the zoo."""
-        return hyperparams
 
 
 class CheckpointedRun(Run):
