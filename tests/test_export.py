@@ -1,6 +1,7 @@
 import io
 import re
 import sys
+import warnings
 
 import gymnasium as gym
 import numpy as np
@@ -141,6 +142,52 @@ def test_a_stock_file_with_her_needs_no_env(tmp_path):
     )
     excited(stock.learn(8)).save(tmp_path / "stock")
     assert_agrees(session_of(tmp_path / "stock.zip"), env.observation_space, stock.predict)
+
+
+def warns_of_vec_normalize(model, folder):
+    """For the model itself, and for its file after two more round trips."""
+    path, outcomes = folder / "model.zip", []
+    model.save(path)
+    for env in (None, model.env and model.env.unwrapped):
+        type(model).load(path, env).save(path)
+    for source in (model, path):
+        # An option that is refused after the warning saves the time of tracing.
+        with (
+            warnings.catch_warnings(record=True) as caught,
+            pytest.raises(ValueError, match="image"),
+        ):
+            warnings.simplefilter("always")
+            export_onnx(source, io.BytesIO(), channels_last=True)
+        outcomes.append(any("VecNormalize" in str(each.message) for each in caught))
+    assert outcomes[0] == outcomes[1]
+    return outcomes[0]
+
+
+def test_the_warning_is_about_the_last_training_only(tmp_path):
+    DQN("MlpPolicy", "CartPole-v1", buffer_size=50).learn(8).save(tmp_path / "stock")
+    model = PERDQN.load(tmp_path / "stock")
+    assert not warns_of_vec_normalize(model, tmp_path)
+    for options, expected in [({}, True), ({"norm_obs": False}, False), ({}, True)]:
+        model.set_env(VecNormalize(make_vec_env("CartPole-v1"), **options))
+        assert warns_of_vec_normalize(model.learn(4), tmp_path) == expected
+    model = PERDQN.load(tmp_path / "model", make_vec_env("CartPole-v1"))
+    assert warns_of_vec_normalize(model, tmp_path)
+    assert not warns_of_vec_normalize(model.learn(4), tmp_path)
+    assert not warns_of_vec_normalize(model.learn(0), tmp_path)
+
+
+@pytest.mark.parametrize("origin", ["stock", "plain", "normalized"])
+def test_an_older_file_is_judged_by_its_last_observation(origin, tmp_path):
+    env, path = make_vec_env("CartPole-v1"), tmp_path / "old.zip"
+    if origin == "stock":
+        DQN("MlpPolicy", env, buffer_size=50).learn(8).save(path)
+        model = PERDQN.load(path)
+    else:
+        model = PERDQN("MlpPolicy", env if origin == "plain" else VecNormalize(env), **SMALL).learn(
+            8
+        )
+    model.save(path, exclude=["_had_vec_normalize"])
+    assert warns_of_vec_normalize(PERDQN.load(path), tmp_path) == (origin == "normalized")
 
 
 def test_a_network_that_fixes_the_batch_size_is_refused():

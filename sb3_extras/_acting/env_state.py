@@ -5,8 +5,9 @@ before the last reset, and then the same actions, arrives at the same state.
 """
 
 import copy
+import random
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -15,6 +16,7 @@ from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 
+from sb3_extras._acting.env_survey import Survey
 from sb3_extras._spaces import by_key
 
 _NORMALIZER_STATE = ("obs_rms", "ret_rms")
@@ -48,11 +50,18 @@ class _Episode:
     total_reward: float = 0.0
 
 
+class Restoration(NamedTuple):
+    """With neither, the envs are as they were."""
+
+    obstacle: str | None = None  # Why the episodes cannot go on.
+    doubt: str | None = None  # Why they go on, but perhaps not as they would have.
+
+
 class Replayable(gym.Wrapper):
     """Lets `resume` restore this env, by resetting it and repeating the episode's actions.
 
     Use it on simulators only, as the outermost wrapper. All of the env's randomness must come
-    from its `np_random`, and nothing else may carry over from one episode to the next.
+    from its `np_random`. If anything else carries over between episodes, `resume` warns.
     """
 
     def __init__(self, env: gym.Env) -> None:
@@ -73,11 +82,31 @@ class Replayable(gym.Wrapper):
             episode.total_reward += float(outcome[1])
         return outcome
 
-    def _recorded_episode(self) -> dict[str, Any] | None:
-        return None if self._episode is None else vars(self._episode)
+    # These two may run in a worker, which dies of any exception or of a reply it cannot pickle.
 
-    def _replay_episode(self, record: dict[str, Any]) -> bool:
-        """Returns whether the replay arrived at the recorded observation and return."""
+    def _recorded_episode(self) -> dict[str, Any] | None:
+        if self._episode is None:
+            return None
+        return vars(self._episode) | {
+            "digests": Survey(self.env).digests,
+            "global_generators": (random.getstate(), np.random.get_state()),
+        }
+
+    def _replay_episode(self, record: dict[str, Any]) -> Restoration:
+        before = Survey(self.env)
+        try:
+            if not self._arrives_as_recorded(record):
+                return Restoration(obstacle="led to another state")
+        except Exception as error:
+            return Restoration(obstacle=f"raised {error!r}")
+        if generators := record.get("global_generators"):  # A worker has its own.
+            random.setstate(generators[0])
+            np.random.set_state(generators[1])
+        after = Survey(self.env)
+        doubt = after.unreadable_part_kept_since(before)
+        return Restoration(doubt=doubt or after.difference_from(record.get("digests", {})))
+
+    def _arrives_as_recorded(self, record: dict[str, Any]) -> bool:
         self.unwrapped.np_random.bit_generator.state = record["generator"]
         self.reset(**record["reset_arguments"])
         if any(any(self.step(action)[2:4]) for action in record["actions"]):
@@ -105,7 +134,7 @@ def prepare_env(env: Any, verbose: int) -> Any:
     return Replayable(inner if is_wrapped(inner, Monitor) else Monitor(inner))
 
 
-def _layers(env: Any) -> list[Any]:
+def _layers(env: vec_env.VecEnv) -> list[vec_env.VecEnvWrapper]:
     """The vectorised wrappers, outermost first."""
     return [env, *_layers(env.venv)] if isinstance(env, vec_env.VecEnvWrapper) else []
 
@@ -114,8 +143,11 @@ def obstacle_to_restoring(env: vec_env.VecEnv) -> str | None:
     for layer in _layers(env):
         if type(layer) not in _EPISODE_STATE:
             return f"the state of {type(layer).__name__} is unknown"
-    plain = isinstance(env.unwrapped, vec_env.DummyVecEnv | vec_env.SubprocVecEnv)
-    if not plain or not all(issubclass(kind, Replayable) for kind in env.get_attr("__class__")):
+        env = layer.venv
+    if not isinstance(env, vec_env.DummyVecEnv | vec_env.SubprocVecEnv):
+        return f"the state of {type(env).__name__} is unknown"
+    # By its names, since a worker cannot send back a class that the user's script defines.
+    if not all(Replayable._replay_episode.__name__ in names for names in env.env_method("__dir__")):
         return "it does not have sb3_extras.Replayable as its outermost wrapper"
     return None
 
@@ -150,28 +182,32 @@ def rebuild(env_id: str, n_envs: int, state: dict[str, Any]) -> vec_env.VecEnv:
     return vec_env.VecNormalize(env, **{name: saved[name] for name in _NORMALIZER_SETTINGS})
 
 
-def restore(env: vec_env.VecEnv, state: dict[str, Any]) -> str | None:
-    """Returns None if the envs are as they were, and otherwise the reason why not."""
+def restore(env: vec_env.VecEnv, state: dict[str, Any]) -> Restoration:
     wrapper = vec_env.unwrap_vec_normalize(env)
     if (wrapper is None) != (state["normalizer"] is None):
         had = "had none" if wrapper else "had one"
         raise ValueError(f"The env must match the run's in its VecNormalize, and the run {had}")
-    obstacle = state["obstacle"] or obstacle_to_restoring(env) or _replay(env, state)
+    obstacle = state["obstacle"] or obstacle_to_restoring(env)
+    outcome = Restoration(obstacle) if obstacle else _replay(env, state)
     if wrapper is not None:
         vars(wrapper).update(copy.deepcopy(state["normalizer"]))
-    return obstacle
+    return outcome
 
 
-def _replay(env: vec_env.VecEnv, state: dict[str, Any]) -> str | None:
-    episodes, layers = state["episodes"], _layers(env)
+def _replay(env: vec_env.VecEnv, state: dict[str, Any]) -> Restoration:
+    episodes, layers, doubt = state["episodes"], _layers(env), None
     if len(episodes) != env.num_envs:
-        return f"the run had {len(episodes)} env(s), not {env.num_envs}"
+        return Restoration(f"the run had {len(episodes)} env(s), not {env.num_envs}")
     if [name for name, _ in state["layers"]] != [type(layer).__name__ for layer in layers]:
-        return "its vectorised wrappers are not those of the run"
+        return Restoration("its vectorised wrappers are not those of the run")
     env.reset()
     for index, episode in enumerate(episodes):
-        if not (episode and env.env_method("_replay_episode", episode, indices=index)[0]):
-            return f"replaying the episode of env {index} led to another state"
+        if episode is None:
+            return Restoration(f"the episode of env {index} was not recorded")
+        (outcome,) = env.env_method("_replay_episode", episode, indices=index)
+        if outcome.obstacle:
+            return Restoration(f"replaying the episode of env {index} {outcome.obstacle}")
+        doubt = doubt or outcome.doubt
     for layer, (_, values) in zip(layers, state["layers"], strict=True):
         vars(layer).update(values)
-    return None
+    return Restoration(doubt=doubt)

@@ -1,21 +1,32 @@
 """Saving, loading and resuming, in SB3's own format."""
 
+import contextlib
 import copy
 import io
+import math
 import os
 import pickle
-from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+import uuid
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
 
+import numpy as np
 import torch
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file, recursive_getattr
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from typing_extensions import Self  # noqa: UP035, RUF100 - for Python 3.10
 
-from sb3_extras._acting.env_state import prepare_env
+from sb3_extras._acting import env_state
+from sb3_extras._acting.collector import Collector
 from sb3_extras._replay import setup as replay_setup
-from sb3_extras._saving import checkpoint, model_file
+from sb3_extras._saving import checkpoint, checkpoint_file, model_file
+from sb3_extras._saving.checkpoint_file import RunPosition
 from sb3_extras._saving.files import Target, reading, replacing, unpickle
+from sb3_extras._saving.signals import signals_held
+from sb3_extras._spaces import by_key
 
 _LOADS_INTO = {"DQN": "PERDQN", "TD3": "DelayedTD3", "DDPG": "OUDDPG"}
 _IMPLEMENTATION_FLAGS = ("fused", "foreach", "capturable")
@@ -26,6 +37,13 @@ class Persistence(OffPolicyAlgorithm):
 
     _file_name: ClassVar[str]  # Written into files, and shared by subclasses.
     _aliases: ClassVar[tuple[str, ...]]
+
+    _collector: Collector
+    _cleanups: contextlib.ExitStack
+    _had_vec_normalize: bool | None = None  # None until a `learn`, or a file, has told.
+
+    def _diverged(self, loss: float) -> ValueError:
+        raise NotImplementedError
 
     def _excluded_save_params(self) -> list[str]:
         derived = ["_actions", "_backend", "_collector", "_cleanups", "_own_schedules"]
@@ -39,9 +57,11 @@ class Persistence(OffPolicyAlgorithm):
     ) -> None:
         """SB3's `save`. A failure leaves the previous file as it was."""
         self._format, self._saved_by = model_file.MODEL_FORMAT, self._file_name
-        archive = io.BytesIO()
-        super().save(archive, exclude, include)
-        with replacing(path, "zip") as file:
+        if self._had_vec_normalize is None and self._has_vec_normalize():
+            self._had_vec_normalize = True
+        archive = io.BytesIO()  # SB3 seeks, which not every file can.
+        with replacing(path, "zip") as file, signals_held():
+            super().save(archive, exclude, include)
             file.write(archive.getbuffer())
 
     @classmethod
@@ -71,14 +91,18 @@ class Persistence(OffPolicyAlgorithm):
             if saved_by in _LOADS_INTO:
                 kwargs = model_file.stock_defaults(header) | kwargs
             with model_file.global_generators_untouched():
-                env = prepare_env(env, 0)
+                env = env_state.prepare_env(env, 0)
                 options = (custom_objects, print_system_info, force_reset)
                 model = super().load(file, env, device, *options, **kwargs)
+        # In a stock model the raw observation lags by a step, so it differs in any case.
+        if model._had_vec_normalize is None and not model_file.began_as_stock(header):
+            observations = model._last_original_obs, model._last_obs
+            model._had_vec_normalize = _shows_normalization(*observations)
         model.set_random_seed(kwargs.get("seed"))
         return model
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
-        super().set_env(prepare_env(env, self.verbose), force_reset)
+        super().set_env(env_state.prepare_env(env, self.verbose), force_reset)
 
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto"
@@ -107,8 +131,52 @@ class Persistence(OffPolicyAlgorithm):
         """Takes stock buffers too, and buffers filled by another number of envs."""
         with reading(path, "pkl") as file:
             loaded = unpickle(file, path)
+        self._adopt_buffer(loaded, truncate_last_traj)
+
+    def _adopt_buffer(self, loaded: object, truncate_last_trajectory: bool) -> None:
         model: Any = self
-        self.replay_buffer = replay_setup.adopt(model, loaded, truncate_last_traj)
+        self.replay_buffer = replay_setup.adopt(model, loaded, truncate_last_trajectory)
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        self._had_vec_normalize = self._has_vec_normalize()
+        return super()._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+        )
+
+    def _has_vec_normalize(self) -> bool:
+        return self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
+
+    @property
+    def trained_under_vec_normalize(self) -> bool:
+        """Whether a `VecNormalize` changed the observations in the last `learn`. Files keep it."""
+        known = self._had_vec_normalize
+        return self._has_vec_normalize() if known is None else known
+
+    # What `checkpoint.Checkpointable` asks for.
+
+    def run_position(self) -> RunPosition:
+        """Which run this is, and how far it has got."""
+        return RunPosition(vars(self).setdefault("_run_id", uuid.uuid4().hex), self._n_updates)
+
+    def when_learn_ends(self, cleanup: Callable[[], None]) -> None:
+        """Calls `cleanup` when the current `learn` returns or raises."""
+        self._cleanups.callback(cleanup)
+
+    def held_actions(self) -> dict[str, Any]:
+        """The actions that are being repeated, and for how much longer."""
+        return vars(self._collector.holds)
+
+    def check_weights(self) -> None:
+        """Raises a `ValueError` if training has diverged."""
+        if not all(parameter.isfinite().all() for parameter in self.policy.parameters()):
+            raise self._diverged(math.nan)
 
     @classmethod
     def resume(
@@ -127,4 +195,53 @@ class Persistence(OffPolicyAlgorithm):
         :param callback: further callbacks; they are not part of a checkpoint.
         :param kwargs: passed to `load`.
         """
-        return checkpoint.resume(cls, path, env, callback, progress_bar, kwargs)
+        file = checkpoint_file.find(path)
+        n_envs, run = checkpoint_file.read_header(file)["n_envs"], checkpoint_file.read_run(file)
+        if isinstance(env, str):
+            env = env_state.rebuild(env, n_envs, run["env"])
+        model = cls.load(file, env, force_reset=False, **kwargs)
+        model._adopt_buffer(checkpoint_file.read_buffer(file), truncate_last_trajectory=False)
+        model._restore_episodes(run)
+        if (
+            logger := checkpoint.reopened_logs(run, model.num_timesteps, model.verbose)
+        ) is not None:
+            model.set_logger(logger)
+        model_file.set_global_generators(run["global_generators"])
+        steps_left = model._total_timesteps - model.num_timesteps
+        return model.learn(
+            steps_left,
+            checkpoint.with_checkpoints(callback, file.parent, run["save_freq"]),
+            log_interval=run["log_interval"],
+            reset_num_timesteps=False,
+            progress_bar=progress_bar and steps_left > 0,
+        )
+
+    def _restore_episodes(self, run: checkpoint_file.Run) -> None:
+        assert self.env is not None
+        obstacle, doubt = env_state.restore(self.env, run["env"])
+        if doubt:
+            warnings.warn(
+                f"The env cannot be restored for certain, because {doubt}. Its episode goes on, "
+                "but training may differ from an unbroken run.",
+                stacklevel=3,
+            )
+        if not obstacle:
+            self.held_actions().update(run["holds"])
+            return
+        warnings.warn(
+            f"The env cannot be restored, because {obstacle}. Training goes on from a new "
+            "episode, so it will differ from an unbroken run.",
+            stacklevel=3,
+        )
+        self._last_obs = None
+        if self.seed is not None:  # Do not play the run's first episodes again.
+            self.env.seed(self.seed + self.num_timesteps)
+        if truncate := getattr(self.replay_buffer, "truncate_last_trajectory", None):
+            truncate()
+
+
+def _shows_normalization(raw: Any, seen: Any) -> bool | None:
+    """Older files do not say, but hold the last observation both raw and as the networks saw it."""
+    if raw is None or seen is None:
+        return None
+    return not all(map(np.array_equal, by_key(raw).values(), by_key(seen).values()))

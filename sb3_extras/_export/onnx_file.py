@@ -6,27 +6,16 @@ import pickle
 import warnings
 from typing import Any
 
-import numpy as np
 import torch
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_extras._algorithms import LOADERS
 from sb3_extras._base.algorithm import ExtrasAlgorithm
 from sb3_extras._export.graph import DeployedPolicy
 from sb3_extras._saving import model_file
 from sb3_extras._saving.files import Target, reading, replacing
-from sb3_extras._spaces import by_key
-from sb3_extras.acoff import ACOff
-from sb3_extras.delayed_td3 import DelayedTD3
-from sb3_extras.ou_ddpg import OUDDPG
-from sb3_extras.per_dqn import PERDQN
 
 _OPSET = 18
-_LOADERS: dict[str, type[ExtrasAlgorithm]] = {
-    **{cls.__name__: cls for cls in (ACOff, PERDQN, DelayedTD3, OUDDPG)},
-    "DQN": PERDQN,
-    "TD3": DelayedTD3,
-    "DDPG": OUDDPG,
-}
 
 
 def export_onnx(
@@ -57,7 +46,7 @@ def export_onnx(
         )
     if vec_normalize is not None and not isinstance(vec_normalize, VecNormalize):
         vec_normalize = _load_vec_normalize(vec_normalize)
-    if vec_normalize is None and _had_vec_normalize(model):
+    if vec_normalize is None and model.trained_under_vec_normalize:
         warnings.warn(
             "The model was trained under a VecNormalize, which is not in the graph. For a graph "
             "that takes raw observations, pass it as vec_normalize (--vec-normalize).",
@@ -82,11 +71,11 @@ def _require_onnx() -> None:
 def _load_model(path: str | os.PathLike[str]) -> ExtrasAlgorithm:
     with reading(path, "zip") as file:
         saved_by = model_file.algorithm_of(model_file.read_header(file, path))
-    if saved_by not in _LOADERS:
-        raise ValueError(f"{path} was saved by {saved_by}, not by one of {', '.join(_LOADERS)}")
+    if saved_by not in LOADERS:
+        raise ValueError(f"{path} was saved by {saved_by}, not by one of {', '.join(LOADERS)}")
     # The buffer plays no part, and HER's could not be built without an env.
     no_buffer: dict[str, Any] = {"replay_buffer_class": None, "replay_buffer_kwargs": {}}
-    return _LOADERS[saved_by].load(path, device="cpu", custom_objects=no_buffer)
+    return LOADERS[saved_by].load(path, device="cpu", custom_objects=no_buffer)
 
 
 def _load_vec_normalize(path: str | os.PathLike[str]) -> VecNormalize:
@@ -98,16 +87,6 @@ def _load_vec_normalize(path: str | os.PathLike[str]) -> VecNormalize:
     if not isinstance(wrapper, VecNormalize):
         raise ValueError(f"{path} holds a {type(wrapper).__name__}, not a VecNormalize")
     return wrapper
-
-
-def _had_vec_normalize(model: ExtrasAlgorithm) -> bool:
-    if (wrapper := model.get_vec_normalize_env()) is not None:
-        return wrapper.norm_obs
-    # Our own files hold the last observation both raw and as the networks saw it.
-    raw, seen = model._last_original_obs, model._last_obs
-    if raw is None or seen is None or not hasattr(model, "_saved_by"):
-        return False
-    return not all(map(np.array_equal, by_key(raw).values(), by_key(seen).values()))
 
 
 def _trace(policy: DeployedPolicy) -> Any:

@@ -1,35 +1,47 @@
-"""Checkpoints from which a run goes on exactly: an SB3 model file with two more members."""
+"""The callback that writes checkpoints, from which a run goes on exactly."""
 
 import io
 import os
-import pickle
 import signal
 import threading
-import uuid
-import warnings
-import zipfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from types import FrameType
+from typing import Any, Protocol, runtime_checkable
 
 from stable_baselines3.common import logger
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
 
 from sb3_extras._acting import env_state
 from sb3_extras._checks import whole_number
-from sb3_extras._replay import setup as replay_setup
-from sb3_extras._saving import model_file
-from sb3_extras._saving.files import PARTIAL_SUFFIX, replacing
+from sb3_extras._saving import checkpoint_file, model_file
+from sb3_extras._saving.checkpoint_file import FILE_NAME, Run, RunPosition
+from sb3_extras._saving.signals import signals_held
 
-CHECKPOINT_FORMAT = 1
-FILE_NAME = "checkpoint.zip"
-
-_RUN, _BUFFER, _VERSION = "run.pkl", "replay_buffer.pkl", "checkpoint_format"
 _LOG_FORMATS = {
     logger.TensorBoardOutputFormat: "tensorboard",
     logger.CSVOutputFormat: "csv",
     logger.JSONOutputFormat: "json",
 }
+
+_Handler = Callable[[int, FrameType | None], object] | int | None
+
+
+@runtime_checkable
+class Checkpointable(Protocol):
+    """What a checkpoint needs of a model, beyond what every SB3 algorithm has."""
+
+    replay_buffer: ReplayBuffer | None
+
+    def run_position(self) -> RunPosition: ...
+
+    def when_learn_ends(self, cleanup: Callable[[], None]) -> None: ...
+
+    def held_actions(self) -> dict[str, Any]: ...
+
+    def check_weights(self) -> None: ...
 
 
 class ResumableCheckpoint(BaseCallback):
@@ -40,8 +52,6 @@ class ResumableCheckpoint(BaseCallback):
 
     :param overwrite: whether to replace the checkpoint of another run. Otherwise that is an error.
     """
-
-    model: Any
 
     def __init__(
         self,
@@ -56,30 +66,34 @@ class ResumableCheckpoint(BaseCallback):
         self.save_freq = whole_number("save_freq", save_freq, 1)
         self._saved_at: int | None = None
         self._running = self._terminating = False
-        self._previous_handler: Any = None
+        self._previous_handler: _Handler = None
 
-    def _init_callback(self) -> None:
-        if not hasattr(self.model, "_collector"):
+    @property
+    def _learner(self) -> Checkpointable:
+        if not isinstance(self.model, Checkpointable):
             name = type(self.model).__name__
             raise TypeError(f"ResumableCheckpoint works with sb3_extras' algorithms, not {name}")
-        run_id = vars(self.model).setdefault("_run_id", uuid.uuid4().hex)
-        file = self.path / FILE_NAME
-        if file.exists() and not self.overwrite:
-            saved = model_file.read_header(file, file)
-            if saved.get("_run_id") != run_id or saved["_n_updates"] > self.model._n_updates:
-                raise FileExistsError(
-                    f"{file} holds another run's progress. Go on with {type(self.model).__name__}"
-                    ".resume, choose another folder, or pass overwrite=True."
-                )
-        for leftover in self.path.glob(f".{FILE_NAME}.*{PARTIAL_SUFFIX}"):
-            leftover.unlink()
+        return self.model
+
+    def _init_callback(self) -> None:
+        file, position = self.path / FILE_NAME, self._learner.run_position()
+        protected = file.exists() and not self.overwrite
+        if protected and not position.covers(checkpoint_file.read_position(file)):
+            raise FileExistsError(
+                f"{file} holds another run's progress. Go on with {type(self.model).__name__}"
+                ".resume, choose another folder, or pass overwrite=True."
+            )
+        checkpoint_file.discard_drafts(file, written=None)
 
     def _on_training_start(self) -> None:
         self._saved_at, self._running = None, True
-        self.model._cleanups.callback(setattr, self, "_running", False)
+        self._learner.when_learn_ends(self._stop_running)
         if threading.current_thread() is threading.main_thread():
             self._previous_handler = signal.signal(signal.SIGTERM, self._on_sigterm)
-            self.model._cleanups.callback(self._pass_signal_on)
+            self._learner.when_learn_ends(self._pass_signal_on)
+
+    def _stop_running(self) -> None:
+        self._running = False
 
     def _on_sigterm(self, *_: object) -> None:
         self._terminating = True
@@ -108,104 +122,44 @@ class ResumableCheckpoint(BaseCallback):
             self._write()
 
     def _write(self) -> None:
-        model = self.model
-        if not all(parameter.isfinite().all() for parameter in model.policy.parameters()):
-            raise model._diverged(float("nan"))
-        run = {
-            "save_freq": self.save_freq,
-            "log_interval": self.locals.get("log_interval"),
-            "log_folder": model.logger.dir and os.path.abspath(model.logger.dir),
-            "log_formats": [_LOG_FORMATS.get(type(each)) for each in model.logger.output_formats],
-            "global_generators": model_file.global_generators(),
-            "holds": vars(model._collector.holds),
-            "env": env_state.capture(model.env),
-        }
-        saved_model = io.BytesIO()
-        model.save(saved_model)
-        with replacing(self.path / FILE_NAME, "zip") as file, zipfile.ZipFile(file, "w") as archive:
-            with zipfile.ZipFile(saved_model) as members:
-                for name in members.namelist():
-                    archive.writestr(name, members.read(name))
-            archive.writestr(_VERSION, str(CHECKPOINT_FORMAT))
-            for name, value in {_RUN: run, _BUFFER: model.replay_buffer}.items():
-                with archive.open(name, "w", force_zip64=True) as member:
-                    pickle.dump(value, member, protocol=5)
-        self._saved_at = model.num_timesteps
+        file, learner, saved_model = self.path / FILE_NAME, self._learner, io.BytesIO()
+        with signals_held():
+            learner.check_weights()
+            run = self._describe_run()
+            self.model.save(saved_model)
+            checkpoint_file.write(file, saved_model, run, learner.replay_buffer)
+            checkpoint_file.discard_drafts(file, written=learner.run_position())
+            self._saved_at = self.model.num_timesteps
         if self.verbose:
-            print(f"Saved a checkpoint of step {model.num_timesteps} in {self.path}")
+            print(f"Saved a checkpoint of step {self._saved_at} in {self.path}")
 
-
-def _read(file: Path, member: str) -> Any:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            if (version := int(archive.read(_VERSION))) > CHECKPOINT_FORMAT:
-                raise ValueError(
-                    f"{file} has checkpoint format {version}, newer than the "
-                    f"{CHECKPOINT_FORMAT} that this release reads. Upgrade sb3_extras."
-                )
-            with archive.open(member) as stream:
-                value = pickle.load(stream)
-                stream.read()  # The checksum is verified at the end.
-                return value
-    except KeyError as error:
-        raise ValueError(f"{file} is a plain model and no checkpoint: use `load`") from error
-    except (zipfile.BadZipFile, pickle.UnpicklingError, EOFError) as error:
-        raise ValueError(f"{file} is truncated or damaged: {error}") from error
-
-
-def resume(
-    cls: Any,
-    path: str | os.PathLike[str],
-    env: Any,
-    callback: MaybeCallback,
-    progress_bar: bool,
-    load_options: dict[str, Any],
-) -> Any:
-    file = Path(path) if Path(path).is_file() else Path(path) / FILE_NAME
-    if not file.is_file():
-        raise FileNotFoundError(f"There is no checkpoint to resume: {file} does not exist")
-    header = model_file.read_header(file, file)
-    run = _read(file, _RUN)
-    if isinstance(env, str):
-        env = env_state.rebuild(env, header["n_envs"], run["env"])
-    model = cls.load(file, env, force_reset=False, **load_options)
-    model.replay_buffer = replay_setup.adopt(model, _read(file, _BUFFER), False)
-    if obstacle := env_state.restore(model.env, run["env"]):
-        warnings.warn(
-            f"The env cannot be restored, because {obstacle}. Training goes on from a new "
-            "episode, so it will differ from an unbroken run.",
-            stacklevel=3,
+    def _describe_run(self) -> Run:
+        return Run(
+            save_freq=self.save_freq,
+            log_interval=self.locals.get("log_interval"),
+            log_folder=self.logger.dir and os.path.abspath(self.logger.dir),
+            log_formats=[_LOG_FORMATS.get(type(each)) for each in self.logger.output_formats],
+            global_generators=model_file.global_generators(),
+            holds=self._learner.held_actions(),
+            env=env_state.capture(self.training_env),
         )
-        model._last_obs = None
-        if model.seed is not None:  # Do not play the run's first episodes again.
-            model.env.seed(model.seed + model.num_timesteps)
-        if hasattr(model.replay_buffer, "truncate_last_trajectory"):
-            model.replay_buffer.truncate_last_trajectory()
-    else:
-        vars(model._collector.holds).update(run["holds"])
-    _reopen_logs(model, run)
-    model_file.set_global_generators(run["global_generators"])
+
+
+def with_checkpoints(callback: MaybeCallback, folder: Path, save_freq: int) -> list[BaseCallback]:
+    """The user's callbacks, and a `ResumableCheckpoint` unless they have one."""
     others = callback if isinstance(callback, list) else [callback] if callback else []
     callbacks = [ConvertCallback(each) if callable(each) else each for each in others]
     if not any(isinstance(each, ResumableCheckpoint) for each in callbacks):
-        callbacks.append(ResumableCheckpoint(file.parent, run["save_freq"]))
-    steps_left = model._total_timesteps - model.num_timesteps
-    return model.learn(
-        steps_left,
-        callbacks,
-        log_interval=run["log_interval"],
-        reset_num_timesteps=False,
-        progress_bar=progress_bar and steps_left > 0,
-    )
+        callbacks.append(ResumableCheckpoint(folder, save_freq))
+    return callbacks
 
 
-def _reopen_logs(model: Any, run: dict[str, Any]) -> None:
+def reopened_logs(run: Run, step: int, verbose: int) -> logger.Logger | None:
     """TensorBoard goes on in the same run. CSV and JSON start a file, so as not to lose theirs."""
-    if not (names := [name for name in run["log_formats"] if name]):
-        return
-    suffix = f"-from-{model.num_timesteps}"
-    formats = [
-        logger.make_output_format(name, run["log_folder"], suffix)
-        for name in [*names, *["stdout"] * bool(model.verbose)]
-    ]
-    model.set_logger(logger.Logger(run["log_folder"], formats))
+    folder, names = run["log_folder"], [name for name in run["log_formats"] if name]
+    if not (folder and names):
+        return None
+    names += ["stdout"] * bool(verbose)
+    return logger.Logger(
+        folder, [logger.make_output_format(name, folder, f"-from-{step}") for name in names]
+    )

@@ -1,45 +1,121 @@
 """Files that are replaced whole or not at all, and errors that say what is wrong with one."""
 
 import contextlib
+import errno
+import glob
 import io
 import os
 import pickle
 import shutil
+import tempfile
 import uuid
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+
+from sb3_extras._saving.signals import signals_held
 
 Target = str | os.PathLike[str] | io.BufferedIOBase
-PARTIAL_SUFFIX = ".partial"
+
+_DRAFT_SUFFIX = ".partial"
+_NOT_SUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EPERM)
 
 
 @contextlib.contextmanager
 def replacing(target: Target, suffix: str) -> Iterator[Any]:
-    """Yields a file that becomes `target` once it is complete and on the disk."""
+    """Yields a file that becomes `target` once it is complete and on the disk.
+
+    Where the folder allows no rename, the complete file is copied into the old one.
+    """
     if not isinstance(target, str | os.PathLike):
         yield target
         return
-    path = Path(target)
-    if not path.suffix:
-        path = path.with_name(f"{path.name}.{suffix}")
-    while path.is_dir():  # As SB3 does: a finished run is not thrown away over a name.
-        warnings.warn(f"Path '{path}' is a folder. Will save instead to {path}_2", stacklevel=2)
-        path = path.with_name(f"{path.name}_2")
+    path = _named_as_sb3_does(Path(target), suffix)
+    if path.exists() and not path.is_file():  # A pipe or a device, which must stay what it is.
+        with path.open("wb") as device:
+            yield device
+        return
     path = path.resolve()  # Write through a link, and do not replace it.
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
+    with signals_held():
+        if (draft := _new_draft(path)) is None:
+            in_memory = io.BytesIO()
+            yield in_memory
+            with _synced(path) as file:
+                file.write(in_memory.getbuffer())
+            return
+        try:
+            with _synced(draft) as file:
+                yield file
+        except BaseException:
+            discard(draft)
+            raise
+        _put_in_place(draft, path)
+
+
+def drafts_beside(path: Path) -> list[Path]:
+    """What killed or failed writes of `path` have left in its folder."""
+    path = path.resolve()
+    return sorted(path.parent.glob(f"{glob.escape(_draft_prefix(path))}*{_DRAFT_SUFFIX}"))
+
+
+def discard(draft: Path) -> None:
+    with contextlib.suppress(OSError):  # A mount that allows no deleting is no reason to stop.
+        draft.unlink()
+
+
+def _named_as_sb3_does(path: Path, suffix: str) -> Path:
+    if not path.suffix:
+        path = path.with_name(f"{path.name}.{suffix}")
+    while path.is_dir():  # A finished run is not thrown away over a name.
+        warnings.warn(f"Path '{path}' is a folder. Will save instead to {path}_2", stacklevel=3)
+        path = path.with_name(f"{path.name}_2")
+    return path
+
+
+def _draft_prefix(path: Path) -> str:
+    return f".{path.name[:50]}."  # A name has 255 bytes at most, and a character up to 4.
+
+
+def _new_draft(path: Path) -> Path | None:
+    """An empty file beside `path`, or else in the temporary folder. None if neither takes one."""
+    name = f"{_draft_prefix(path)}{uuid.uuid4().hex[:8]}{_DRAFT_SUFFIX}"
+    with contextlib.suppress(OSError):
+        (draft := path.with_name(name)).open("xb").close()
+        return draft
+    with contextlib.suppress(OSError):
+        (draft := Path(tempfile.gettempdir(), name)).touch(0o600, exist_ok=False)
+        return draft
+    return None
+
+
+@contextlib.contextmanager
+def _synced(path: Path) -> Iterator[BinaryIO]:
+    with path.open("wb") as file:
+        yield file
+        file.flush()
+        try:
             os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        except OSError as error:
+            if error.errno not in _NOT_SUPPORTED:
+                raise
+
+
+def _put_in_place(draft: Path, path: Path) -> None:
+    if draft.parent == path.parent:
+        with contextlib.suppress(OSError):  # There is no old file, or the mount has no modes.
+            shutil.copymode(path, draft)
+        with contextlib.suppress(OSError):
+            draft.replace(path)
+            return
+    try:
+        with draft.open("rb") as source, _synced(path) as file:
+            shutil.copyfileobj(source, file)
+    except OSError as error:
+        reason = f"Cannot write {path}: {error.strerror or error}. A complete copy is in {draft}"
+        raise type(error)(error.errno or errno.EIO, reason) from error
+    discard(draft)
 
 
 @contextlib.contextmanager

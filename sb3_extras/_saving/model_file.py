@@ -15,6 +15,8 @@ import torch
 MODEL_FORMAT = 1
 
 _STOCK_BUFFERS = "stable_baselines3.common.buffers"
+# They stay in a stock model that is loaded and saved again.
+_STOCK_ATTRIBUTES = frozenset(("batch_norm_stats", "actor_batch_norm_stats"))
 
 
 def read_header(file: Any, name: object) -> dict[str, Any]:
@@ -43,6 +45,10 @@ def algorithm_of(header: dict[str, Any]) -> str:
     if "exploration_rate" in header and "n_quantiles" not in header:
         return "DQN"
     return f"another algorithm ({module})"
+
+
+def began_as_stock(header: dict[str, Any]) -> bool:
+    return "_saved_by" not in header or not _STOCK_ATTRIBUTES.isdisjoint(header)
 
 
 def stock_defaults(header: dict[str, Any]) -> dict[str, Any]:
