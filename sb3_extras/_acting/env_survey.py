@@ -37,7 +37,9 @@ _BOOKKEEPING = (
     "render_mode",
     "mujoco_renderer",
 )
-_NO_STATE = (gym.Env, gym.Space, EnvSpec, type, ModuleType, os.PathLike, io.IOBase, logging.Logger)
+# The model seeds and samples this space, so its generator says nothing of the env.
+_SHARED_WITH_THE_MODEL = ("action_space", "_action_space")
+_NO_STATE = (gym.Env, EnvSpec, type, ModuleType, os.PathLike, io.IOBase, logging.Logger)
 # MuJoCo does have an effect, but a reset clears all of its data.
 _HARMLESS_PACKAGES = ("mujoco", "pygame", "matplotlib", "_thread", "threading")
 
@@ -56,7 +58,7 @@ class Survey:
         self._unreadable: dict[str, list[object]] = {}
         for depth, layer in enumerate(_layers(env)):
             for name, value in [*vars(layer).items()]:
-                if name in _BOOKKEEPING:
+                if name in _BOOKKEEPING or name in _SHARED_WITH_THE_MODEL:
                     continue
                 label, (digest, unreadable) = f"{type(layer).__name__}.{name}", _read(value)
                 if unreadable:

@@ -136,7 +136,7 @@ class ResumableCheckpoint(BaseCallback):
     def _describe_run(self) -> Run:
         return Run(
             save_freq=self.save_freq,
-            log_interval=self.locals.get("log_interval"),
+            log_interval=self.locals["log_interval"],
             log_folder=self.logger.dir and os.path.abspath(self.logger.dir),
             log_formats=[_LOG_FORMATS.get(type(each)) for each in self.logger.output_formats],
             global_generators=model_file.global_generators(),

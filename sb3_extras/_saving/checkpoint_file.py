@@ -22,7 +22,7 @@ class Run(TypedDict):
     """What a run needs to go on, besides its model and its buffer."""
 
     save_freq: int
-    log_interval: Any
+    log_interval: int
     log_folder: str | None
     log_formats: list[str | None]
     global_generators: tuple[Any, ...]

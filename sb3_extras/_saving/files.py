@@ -132,7 +132,7 @@ def reading(source: Target, suffix: str) -> Iterator[Any]:
         yield source
 
 
-def unpickle(file: Any, name: object) -> Any:
+def unpickle(file: BinaryIO, name: object) -> object:
     try:
         return pickle.load(file)
     except (EOFError, pickle.UnpicklingError) as error:

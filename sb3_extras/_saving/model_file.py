@@ -7,7 +7,8 @@ import json
 import random
 import zipfile
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ _STOCK_BUFFERS = "stable_baselines3.common.buffers"
 _STOCK_ATTRIBUTES = frozenset(("batch_norm_stats", "actor_batch_norm_stats"))
 
 
-def read_header(file: Any, name: object) -> dict[str, Any]:
+def read_header(file: Path | BinaryIO, name: object) -> dict[str, Any]:
     """The file's attributes as JSON, with nothing unpickled."""
     try:
         with zipfile.ZipFile(file) as archive:

@@ -92,6 +92,7 @@ CARRIED = {
     "array": lambda: Quiet({"wear": np.zeros(2)}, after(lambda kept: kept["wear"].__iadd__(1))),
     "own generator": lambda: Quiet(np.random.default_rng(0), after(lambda each: each.random())),
     "python's generator": lambda: Quiet(random.Random(0), after(lambda each: each.random())),
+    "space's generator": lambda: Quiet(spaces.Discrete(5, seed=0), after(spaces.Discrete.sample)),
     "levels left": lambda: Quiet([*range(99)], after(list.pop)),
     "iterator": lambda: Quiet((level for level in range(99)), after(next)),
 }
