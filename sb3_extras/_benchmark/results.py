@@ -9,10 +9,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from sb3_extras._input.errors import InputError
 from sb3_extras._saving.files import replacing
 
 FORMAT = 1
+FIRST_EPISODE_SEED = 1_000_000  # of evaluation; far from any training seed
 _LARGEST_FIGURE = 1e100  # sums of such figures stay finite
 
 
@@ -30,14 +33,22 @@ class Run:
     final_episodes: int
     settings: dict[str, Any]
     defaults: dict[str, Any]  # of the class and its policy, so that a change there is noticed
+    first_episode_seed: int = FIRST_EPISODE_SEED
 
     def __str__(self) -> str:
         return f"{self.name} on {self.env}, seed {self.seed}"
 
+    def as_data(self) -> dict[str, Any]:
+        """A field that the first files lack is left out at its default, so their names hold."""
+        fields = asdict(self)
+        if self.first_episode_seed == FIRST_EPISODE_SEED:
+            del fields["first_episode_seed"]
+        return fields
+
     @property
     def file(self) -> str:
         """The path of a new result in the directory. Any change to the run changes it."""
-        digest = hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()
+        digest = hashlib.sha256(json.dumps(self.as_data(), sort_keys=True).encode()).hexdigest()
         return f"{file_prefix(self.name, self.env, self.seed)}{digest[:10]}.json"
 
     def is_answered_by(self, stored: "Run") -> bool:
@@ -57,6 +68,10 @@ class Result:
     steps: list[int]
     seconds: list[float]
     returns: list[float]
+
+    @property
+    def score(self) -> float:
+        return float(np.mean(self.final_returns))
 
 
 def file_prefix(name: str, env: str, seed: int) -> str:
@@ -95,7 +110,7 @@ def find_result(directory: Path, run: Run) -> Result | None:
 
 
 def write_result(directory: Path, result: Result) -> None:
-    fields = {"format": FORMAT, **asdict(result)}
+    fields = {"format": FORMAT, **asdict(result), "run": result.run.as_data()}
     lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in fields.items())
     write_file(directory / result.run.file, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
@@ -120,9 +135,9 @@ def _flaws(result: Result, path: Path) -> Iterator[str]:
         yield f"it holds another run than its name says: {run}"
     for name in ("steps", "seconds", "returns", "final_returns"):
         values = getattr(result, name)
-        if not (isinstance(values, list) and values and all(map(_is_figure, values))):
+        if not (isinstance(values, list) and values and all(map(is_figure, values))):
             yield f"`{name}` is not a list of finite numbers"
-    if not _is_figure(result.random_return):
+    if not is_figure(result.random_return):
         yield "`random_return` is not a finite number"
     if not len(result.steps) == len(result.seconds) == len(result.returns):
         yield "`steps`, `seconds` and `returns` differ in length"
@@ -139,7 +154,7 @@ def _flaws(result: Result, path: Path) -> Iterator[str]:
         yield "`backend` is not a name"
 
 
-def _is_figure(value: object) -> bool:
+def is_figure(value: object) -> bool:
     if isinstance(value, bool) or not isinstance(value, int | float):
         return False
     return abs(value) <= _LARGEST_FIGURE

@@ -1,5 +1,6 @@
 """The zoo's experiment manager, with our settings files and a careful reading of any."""
 
+import argparse
 import contextlib
 from collections import OrderedDict
 from pathlib import Path
@@ -21,9 +22,15 @@ from sb3_extras.zoo._registration import default_settings_file
 
 class Run(ExperimentManager):
     def __init__(
-        self, args: Any, algo: str, *rest: Any, config: str | None = None, **options: Any
+        self,
+        args: argparse.Namespace,
+        algo: str,
+        *rest: Any,
+        config: str | None = None,
+        **options: Any,
     ) -> None:
-        super().__init__(args, algo, *rest, config=config or default_settings_file(algo), **options)
+        options["config"] = config or default_settings_file(algo)
+        super().__init__(args, algo, *rest, **options)
         self._config_was_given = bool(config)
         self._policy_is_open = False  # nobody chose it with this env in mind
 

@@ -43,6 +43,6 @@ def load(tmp_path):
     def read(content):
         path = tmp_path / "suite.yml"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load_suite(str(path))
+        return load_suite(str(path)).runs
 
     return read

@@ -128,7 +128,7 @@ def test_dask_finishes_when_one_of_two_workers_is_killed(tiny_suite, out, gate, 
                 (gate / "open").touch()
             assert exit_code.result() == 1  # for Fail-v0
 
-    runs = [run for run in load_suite(suite) if run.env != "Fail-v0"]
+    runs = [run for run in load_suite(suite).runs if run.env != "Fail-v0"]
     assert set(results(out)) == {out / run.file for run in runs}
     assert read_result(out / runs[-1].file).final_returns == train(runs[-1]).final_returns
 

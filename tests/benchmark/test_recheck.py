@@ -14,7 +14,7 @@ def test_a_stretch_ends_where_the_median_seed_has_trained_long_enough():
 
 
 def test_it_stops_early_and_keeps_the_schedules_of_the_whole_run(tiny_suite, monkeypatch):
-    (run,) = load_suite(tiny_suite("CartPole-v1"))
+    (run,) = load_suite(tiny_suite("CartPole-v1")).runs
     models = []
 
     def keep(*arguments):

@@ -35,7 +35,7 @@ def seeds(name, curve, *, algorithm=None, env="A-v0", pace=1.0, steps=300, machi
 
 
 def save(directory, results, unfinished=()):
-    write_plan(directory, [result.run for result in [*results, *unfinished]])
+    write_plan(directory, [result.run for result in [*results, *unfinished]], {})
     for result in results:
         write_result(directory, result)
     return directory

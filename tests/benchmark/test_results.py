@@ -32,14 +32,14 @@ def stored(tmp_path):
     suite = tmp_path / "suite.yml"
     suite.write_text("envs: {Acrobot-v1: {steps: 100000, seeds: 2, algorithms: dqn}}")
     command = ["benchmark", str(suite), "--out", str(out)]
-    assert all(find_result(out, run) for run in load_suite(str(suite)))  # or this would take long
+    assert all(find_result(out, run) for run in load_suite(str(suite)).runs)
     assert main(command) == 0
     return out, command, out / read_plan(out)[0].file
 
 
 @pytest.mark.parametrize("name", ["standard", "ablation", "defaults", "warm-up"])
 def test_a_new_argument_keeps_the_published_results_current(name, gain_an_argument):
-    runs = load_suite(str(RESULTS / "warm-up.yml") if name == "warm-up" else name)
+    runs = load_suite(str(RESULTS / "warm-up.yml") if name == "warm-up" else name).runs
     assert all(run.defaults["new"] == run.defaults["policy"]["new"] == 1 for run in runs)
     found = [find_result(RESULTS / name, run) for run in runs]
     assert [result and result.run.file for result in found] == [
@@ -59,7 +59,7 @@ def test_after_a_new_argument_nothing_is_trained_and_the_report_is_whole(
 @pytest.mark.parametrize("cls", [DQN, DQN.policy_aliases["MlpPolicy"]])
 def test_a_changed_default_is_noticed_beside_a_new_argument(cls, gain_an_argument, monkeypatch):
     monkeypatch.setattr(cls.__init__, "__defaults__", (123, *cls.__init__.__defaults__[1:]))
-    runs = load_suite("standard")
+    runs = load_suite("standard").runs
     stale = {run.name for run in runs if find_result(RESULTS / "standard", run) is None}
     assert stale == {"dqn"}
 

@@ -177,12 +177,12 @@ def test_the_zoos_settings_are_read_without_importing_it():
     [("quick", 10), ("standard", 140), ("ablation", 90), ("defaults", 60), ("full", 250)],
 )
 def test_built_in_suites_load_with_our_zoo_entries(suite, count):
-    assert len({run.file for run in load_suite(suite)}) == count
+    assert len({run.file for run in load_suite(suite).runs}) == count
 
 
 def test_stock_gets_the_same_shared_settings_as_ours_in_the_ablation():
-    ours = {run.env: run for run in load_suite("standard") if run.name == "per_dqn"}
-    copies = [run for run in load_suite("ablation") if run.name == "dqn_as_ours"]
+    ours = {run.env: run for run in load_suite("standard").runs if run.name == "per_dqn"}
+    copies = [run for run in load_suite("ablation").runs if run.name == "dqn_as_ours"]
     assert len({run.env for run in copies}) == 2
     for run in copies:
         stock, own = ({**each.defaults, **each.settings} for each in (run, ours[run.env]))

@@ -16,7 +16,7 @@ from sb3_extras._benchmark.runs.training import attempt, train
 
 @pytest.fixture
 def run(tiny_suite):
-    return load_suite(tiny_suite("Match-v0"))[0]
+    return load_suite(tiny_suite("Match-v0")).runs[0]
 
 
 @pytest.fixture

@@ -5,9 +5,11 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from sb3_extras._benchmark.checks import load_checks
 from sb3_extras._benchmark.exit_codes import exit_code
+from sb3_extras._benchmark.plan import read_plan
 from sb3_extras._benchmark.report.comparison import all_pairs
-from sb3_extras._benchmark.report.page import render
+from sb3_extras._benchmark.report.page import render, render_checks
 from sb3_extras._benchmark.report.plots import draw_all
 from sb3_extras._benchmark.report.scores import load_study
 from sb3_extras._benchmark.results import write_file
@@ -39,13 +41,23 @@ def main(argv: Sequence[str]) -> int:
 def _report(directory: Path, includes: list[Path], threshold: float) -> int:
     if not 0 < threshold < math.inf:
         raise InputError(f"--threshold must be a normalised score above 0, not {threshold}")
+    checks = load_checks(directory, read_plan(directory))
+    if checks and includes:
+        raise InputError(f"--include has no effect: {directory} holds checks, not a comparison")
+    if checks:
+        _write(directory, {"report.md": render_checks(checks).encode()})
+        return 0
     study = load_study(directory, includes)
     pairs = all_pairs(study.tasks, threshold)
     files = draw_all(study.tasks, pairs, threshold) if study.tasks else {}
     files["report.md"] = render(study, pairs, threshold).encode()
-    for name, content in files.items():
-        write_file(directory / name, content)
-    print(f"Wrote {directory / 'report.md'}")
+    _write(directory, files)
     if study.missing:
         print(f"Missing runs, listed at its end: {len(study.missing)}")
     return 0
+
+
+def _write(directory: Path, files: dict[str, bytes]) -> None:
+    for name, content in files.items():
+        write_file(directory / name, content)
+    print(f"Wrote {directory / 'report.md'}")

@@ -21,7 +21,7 @@ class Estimate:
 
 def interquartile_mean(scores: Sequence[np.ndarray]) -> Estimate:
     """The mean of the middle half of all runs."""
-    return _bootstrap(scores, _pooled_iqm)
+    return _bootstrap(scores, pooled_iqm)
 
 
 def probability_of_improvement(
@@ -57,7 +57,7 @@ def _bootstrap(samples: Sequence[np.ndarray], statistic: Callable[..., np.ndarra
     return Estimate(value, (float(low), float(high)))
 
 
-def _pooled_iqm(*samples: np.ndarray, axis: int) -> np.ndarray:
+def pooled_iqm(*samples: np.ndarray, axis: int) -> np.ndarray:
     return stats.trim_mean(np.concatenate(samples, axis=axis), 0.25, axis=axis)
 
 

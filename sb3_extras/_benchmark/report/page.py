@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 
+from sb3_extras._benchmark.checks import Check
 from sb3_extras._benchmark.machine import machine_summary
 from sb3_extras._benchmark.report.comparison import Comparison, compare
 from sb3_extras._benchmark.report.estimates import Estimate, interquartile_mean
@@ -40,6 +41,10 @@ an interval that leaves out 0.5, and a rank test that agrees at the 5% level.
 env counts as 0 if A never gets there, is left out if neither does, and takes B's whole training
 time (so "≥") if only A does."""
 
+_CHECKS = """\
+A score is one seed's mean return over the final episodes. A check passes if the median of its
+scores reaches the bar."""
+
 
 def render(study: Study, pairs: list[Comparison], threshold: float) -> str:
     blocks = ["# Benchmark report", *_completeness(study)]
@@ -49,8 +54,26 @@ def render(study: Study, pairs: list[Comparison], threshold: float) -> str:
         blocks += ["## Scores by env", _FINALS.format(threshold=threshold)]
         for task in study.tasks:
             blocks += _task_section(task, threshold)
-        blocks += ["## Hardware and versions", _machines(study)]
+        blocks += ["## Hardware and versions", _machines(_results(study))]
     return "\n\n".join(blocks + _missing_section(study)) + "\n"
+
+
+def render_checks(checks: list[Check]) -> str:
+    header = ["Check", "Env", "Steps", "Scores", "Median", "Bar", "Random play", "Verdict"]
+    blocks = ["# Checks", _CHECKS, _table(header, [_check_row(check) for check in checks])]
+    results = [result for check in checks for result in check.results]
+    return "\n\n".join([*blocks, "## Hardware and versions", _machines(results)]) + "\n"
+
+
+def _check_row(check: Check) -> list[str]:
+    steps = at_random = ""
+    if check.results:
+        first = check.results[0]
+        steps, at_random = f"{first.run.steps:,}", _fixed(first.random_return, 2)
+    scores = ", ".join(_fixed(score, 2) for score in check.scores)
+    median = "" if check.median is None else _fixed(check.median, 2)
+    names = [_text(check.name), _text(check.env)]
+    return [*names, steps, scores, median, f"{check.bar:g}", at_random, check.verdict]
 
 
 def _results(study: Study) -> list[Result]:
@@ -144,10 +167,10 @@ def _entry_row(task: Task, entry: Entry, threshold: float) -> list[str]:
     ]
 
 
-def _machines(study: Study) -> str:
+def _machines(results: list[Result]) -> str:
     counts = Counter(
         machine_summary(result.machine) + (f"; {result.backend} backend" if result.backend else "")
-        for result in _results(study)
+        for result in results
     )
     return _table(["Runs", "Measured on"], [[str(n), _text(line)] for line, n in counts.items()])
 

@@ -9,10 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, NullFormatter
-from scipy import stats
 
 from sb3_extras._benchmark.report.comparison import Comparison
-from sb3_extras._benchmark.report.estimates import Estimate, interquartile_mean
+from sb3_extras._benchmark.report.estimates import Estimate, interquartile_mean, pooled_iqm
 from sb3_extras._benchmark.report.scores import Task
 
 _STYLE: Any = {
@@ -52,7 +51,7 @@ def _curves(
             returns = np.array([result.returns for result in entry.results])
             x = np.median([r.seconds if by_seconds else r.steps for r in entry.results], axis=0)
             style = "--" if entry.stock else "-"
-            lines += axes.plot(x, stats.trim_mean(returns, 0.25), style, color=colors[name])
+            lines += axes.plot(x, pooled_iqm(returns, axis=0), style, color=colors[name])
             axes.fill_between(
                 x, returns.min(0), returns.max(0), color=colors[name], alpha=0.1, lw=0
             )

@@ -29,7 +29,7 @@ class Entry:
 
     @property
     def finals(self) -> np.ndarray:
-        return np.array([np.mean(result.final_returns) for result in self.results])
+        return np.array([result.score for result in self.results])
 
     @property
     def total_seconds(self) -> float:
@@ -130,7 +130,7 @@ def _check_curves(entry: Entry, paths: dict[str, Path]) -> None:
 
 def _check_comparable(task: Task) -> None:
     runs = [result.run for entry in task.entries.values() for result in entry.results]
-    for field in ("steps", "evaluations", "episodes", "final_episodes"):
+    for field in ("steps", "evaluations", "episodes", "final_episodes", "first_episode_seed"):
         values = sorted({getattr(run, field) for run in runs})
         if len(values) > 1:
             raise InputError(f"the runs on {task.env} differ in `{field}`: {values}")

@@ -3,16 +3,16 @@
 import argparse
 import contextlib
 import importlib
-import statistics
 import sys
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
 from tqdm import tqdm
 
+from sb3_extras._benchmark.checks import load_checks
 from sb3_extras._benchmark.exit_codes import exit_code
 from sb3_extras._benchmark.machine import usable_cores
-from sb3_extras._benchmark.plan import write_plan
+from sb3_extras._benchmark.plan import read_plan, write_plan
 from sb3_extras._benchmark.results import Result, Run, find_result, write_result
 from sb3_extras._benchmark.runs.local import run_locally
 from sb3_extras._benchmark.runs.suite import BUILT_IN, load_suite
@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     add("suite", help=f"a YAML file, or one of: {', '.join(BUILT_IN)}")
     add("--out", type=Path, required=True, metavar="DIR", help="where the results go")
     for option, kind, help_text in (
-        ("--algorithm", str, "only these algorithms or variants of the suite"),
+        ("--algorithm", str, "only these algorithms, variants or checks of the suite"),
         ("--env", str, "only these envs of the suite"),
         ("--seed", int, "only these seeds of the suite"),
         ("--gym-packages", str, "modules to import first, which register your envs"),
@@ -64,7 +64,7 @@ def _benchmark(options: argparse.Namespace) -> int:
             raise InputError(f"cannot import {package!r} of --gym-packages: {error}") from None
 
     suite = load_suite(options.suite)
-    selected = _select(suite, options)
+    selected = _select(suite.runs, options)
     pending = [run for run in selected if find_result(options.out, run) is None]
     _try_out(pending)
     print(f"{len(pending)} runs to train, {len(selected) - len(pending)} finished", flush=True)
@@ -73,11 +73,21 @@ def _benchmark(options: argparse.Namespace) -> int:
             print(f"{run}: {run.file}")
         return 0
 
-    write_plan(options.out, [_as_stored(run, options.out) for run in suite])
+    write_plan(options.out, [_as_stored(run, options.out) for run in suite.runs], suite.bars)
     failed = _collect(_start(pending, options), len(pending), options.out) if pending else []
     if failed:
         print(f"{len(failed)} of {len(pending)} runs failed:", *failed, sep="\n  ", file=sys.stderr)
-    return 1 if failed else 0
+    passed = _judge(options.out, {run.name for run in selected})
+    return 0 if passed and not failed else 1
+
+
+def _judge(directory: Path, names: set[str]) -> bool:
+    """Prints the verdict of each selected check, and says whether none has failed."""
+    checks = load_checks(directory, (line for line in read_plan(directory) if line.name in names))
+    for check in checks:
+        figures = "" if check.median is None else f", median {check.median:g}, bar {check.bar:g}"
+        print(f"{check.name}: {check.verdict}{figures}")
+    return not any(check.failed for check in checks)
 
 
 def _select(runs: list[Run], options: argparse.Namespace) -> list[Run]:
@@ -126,7 +136,7 @@ def _collect(outcomes: Generator[tuple[Run, Result | str]], total: int, out: Pat
                 tqdm.write(f"[{count}/{total}] {run} FAILED: {outcome}", file=sys.stderr)
                 continue
             write_result(out, outcome)
-            score, seconds = statistics.fmean(outcome.final_returns), outcome.seconds[-1]
+            score, seconds = outcome.score, outcome.seconds[-1]
             tqdm.write(f"[{count}/{total}] {run}: return {score:.1f} after {seconds:.1f} s")
             sys.stdout.flush()
     return failed

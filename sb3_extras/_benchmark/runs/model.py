@@ -16,17 +16,20 @@ from stable_baselines3.common.noise import (
     NormalActionNoise,
     OrnsteinUhlenbeckActionNoise,
 )
+from stable_baselines3.common.torch_layers import FlattenExtractor, NatureCNN
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_extras._benchmark.algorithms import CLASSES, is_stock
 from sb3_extras._benchmark.results import Run
-from sb3_extras._checks import schedule_of
+from sb3_extras._benchmark.runs.check_tasks import SmallCnn
+from sb3_extras._checks import check_number, schedule_of
 from sb3_extras._input.errors import InputError
 from sb3_extras._input.names import choose
 from sb3_extras._input.settings import activation_class, check_noise, normalize_options, policy_for
 
-# The zoo's own keys, which do not go to the constructor as keywords.
-ZOO_KEYS = ("policy", "n_envs", "normalize", "noise_type", "noise_std")
+# These do not go to the constructor as keywords. All but the last are the zoo's.
+OWN_KEYS = ("policy", "n_envs", "normalize", "noise_type", "noise_std", "training_reward_factor")
+EXTRACTORS = {cls.__name__: cls for cls in (FlattenExtractor, NatureCNN, SmallCnn)}
 NOISES = {"normal": NormalActionNoise, "ornstein-uhlenbeck": OrnsteinUhlenbeckActionNoise}
 
 
@@ -41,9 +44,16 @@ def make_env(run: Run, max_episode_steps: int | None = None) -> gym.Env:
 
 def make_training_env(run: Run, max_episode_steps: int | None = None) -> VecEnv:
     settings = run.settings
-    env = make_vec_env(
-        lambda: make_env(run, max_episode_steps), settings.get("n_envs", 1), run.seed
-    )
+    factor = settings.get("training_reward_factor", 1)
+    check_number("training_reward_factor", factor, above=True)
+
+    def make_one() -> gym.Env:
+        env = make_env(run, max_episode_steps)
+        if factor == 1:
+            return env
+        return gym.wrappers.TransformReward(env, lambda reward: float(reward) * factor)
+
+    env = make_vec_env(make_one, settings.get("n_envs", 1), run.seed)
     normalize = settings.get("normalize", False)
     if normalize is False:
         return env
@@ -56,7 +66,7 @@ def make_training_env(run: Run, max_episode_steps: int | None = None) -> VecEnv:
 def make_model(run: Run, env: VecEnv) -> BaseAlgorithm:
     # Stock constructors write into the dicts that they are given.
     settings = copy.deepcopy(run.settings)
-    keywords = {key: value for key, value in settings.items() if key not in ZOO_KEYS}
+    keywords = {key: value for key, value in settings.items() if key not in OWN_KEYS}
     if isinstance(keywords.get("train_freq"), list):
         keywords["train_freq"] = tuple(keywords["train_freq"])
     if settings.get("noise_type") is not None or settings.get("noise_std") is not None:
@@ -68,6 +78,9 @@ def make_model(run: Run, env: VecEnv) -> BaseAlgorithm:
     policy_kwargs = keywords.get("policy_kwargs") or {}
     if "activation_fn" in policy_kwargs:
         policy_kwargs["activation_fn"] = activation_class(str(policy_kwargs["activation_fn"]))
+    if "features_extractor_class" in policy_kwargs:
+        name = choose(policy_kwargs["features_extractor_class"], EXTRACTORS, "features extractor")
+        policy_kwargs["features_extractor_class"] = EXTRACTORS[name]
     cls: Callable[..., BaseAlgorithm] = CLASSES[run.algorithm]
     policy = policy_for(env.observation_space, settings["policy"])
     model = cls(policy, env, seed=run.seed, device="cpu", **keywords)

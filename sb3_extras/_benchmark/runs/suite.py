@@ -1,5 +1,6 @@
 """Reads a suite file into the list of its runs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,8 @@ from sb3_extras._benchmark.algorithms import (
     current_defaults,
     is_stock,
 )
-from sb3_extras._benchmark.results import Run
-from sb3_extras._benchmark.runs.model import ZOO_KEYS
+from sb3_extras._benchmark.results import FIRST_EPISODE_SEED, Run, is_figure
+from sb3_extras._benchmark.runs.model import OWN_KEYS
 from sb3_extras._benchmark.runs.settings import merge, plain, zoo_settings
 from sb3_extras._input.errors import InputError, inside
 from sb3_extras._input.names import choose, mapping, spelling, unique
@@ -22,10 +23,24 @@ from sb3_extras._input.yaml_file import read_yaml
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("suites").glob("*.yml"))}
 
-# These stand at the top of the file or under one env.
-_SHARED_DEFAULTS = {"seeds": 5, "evaluations": 30, "episodes": 10, "final_episodes": 30}
-_SHARED_KEYS = (*_SHARED_DEFAULTS, "steps", "algorithms")
-_MAX_COUNTS = {"steps": 10**10, "evaluations": 10_000, "episodes": 10_000, "final_episodes": 10_000}
+# These stand at the top of the file, or under one env or check.
+_SHARED_DEFAULTS = {
+    "seeds": 5,
+    "evaluations": 30,
+    "episodes": 10,
+    "final_episodes": 30,
+    "first_episode_seed": FIRST_EPISODE_SEED,
+}
+_SHARED_KEYS = (*_SHARED_DEFAULTS, "steps")
+_COMPARISON_KEYS = ("algorithms", "variants", "envs")
+_VARIANT_KEYS = ("algorithm", "zoo", "settings")
+
+_LAST_SEED = 2**32 - 1  # NumPy takes 32 bits
+_RANGES = {
+    "steps": (1, 10**10),
+    **dict.fromkeys(("evaluations", "episodes", "final_episodes"), (1, 10_000)),
+    "first_episode_seed": (0, _LAST_SEED),
+}
 _MAX_SEEDS = 1_000
 _MAX_RUNS = 100_000
 
@@ -51,55 +66,91 @@ class _Variant:
     settings: Settings
 
 
-def load_suite(suite: str) -> list[Run]:
-    """The runs of a built-in suite or a YAML file, env by env and seed by seed."""
+@dataclass(frozen=True)
+class Suite:
+    runs: list[Run]
+    bars: dict[str, float]  # by the name of a check
+
+
+def load_suite(suite: str) -> Suite:
+    """A built-in suite or a YAML file."""
     path = Path(suite) if Path(suite).is_file() else BUILT_IN.get(suite.lower())
     if path is None:
         raise InputError(f"{suite!r} is not a file or a built-in suite ({', '.join(BUILT_IN)})")
     with inside(suite):
-        top = mapping(read_yaml(path), (*_SHARED_KEYS, "variants", "envs"), "key")
-        variants = _variants(top.pop("variants", None))
-        envs = mapping(top.pop("envs", None), gym.registry, "env")
-        if not envs:
-            raise InputError("`envs` is missing or empty")
-        runs = []
-        for env, entry in envs.items():
-            with inside(env):
-                own = mapping(entry, (*_SHARED_KEYS, "settings"), "key")
-                runs += _env_runs(env, {**_SHARED_DEFAULTS, **top, **own}, variants)
-            _check_total(len(runs))
-        return runs
+        top = mapping(read_yaml(path), (*_SHARED_KEYS, *_COMPARISON_KEYS, "checks"), "key")
+        top = {**_SHARED_DEFAULTS, **top}
+        return _checks(top) if "checks" in top else _comparison(top)
 
 
-def _variants(section: Any) -> dict[str, _Variant]:
+def _comparison(top: dict[str, Any]) -> Suite:
+    """Env by env, and seed by seed."""
+    variants = _variants(top.get("variants"))
+    envs = mapping(top.get("envs"), gym.registry, "env")
+    if not envs:
+        raise InputError("`envs` is missing or empty")
+    runs = []
+    for env, entry in envs.items():
+        with inside(env):
+            own = mapping(entry, (*_SHARED_KEYS, "algorithms", "settings"), "key")
+            runs += _env_runs(env, top | own, variants)
+        _check_total(len(runs))
+    return Suite(runs, {})
+
+
+def _checks(top: dict[str, Any]) -> Suite:
+    if stray := [key for key in _COMPARISON_KEYS if key in top]:
+        raise InputError(f"`{stray[0]}` does not go with `checks`, which name their own")
+    runs, bars = [], {}
+    for name, entry in _named(top["checks"], taken=()).items():
+        with inside(name):
+            fields = mapping(entry, (*_VARIANT_KEYS, *_SHARED_KEYS, "env", "bar"), "key")
+            bars[name] = plain(fields.get("bar"))
+            if "env" not in fields or not is_figure(bars[name]):
+                raise InputError("a check needs an `env`, and a number as its `bar`")
+            own = {key: fields[key] for key in _SHARED_KEYS if key in fields}
+            env = choose(fields["env"], gym.registry, "env")
+            runs += _env_runs(env, top | own | {"algorithms": [name]}, {name: _variant(fields)})
+        _check_total(len(runs))
+    if not runs:
+        raise InputError("`checks` is empty")
+    return Suite(runs, bars)
+
+
+def _variants(section: object) -> dict[str, _Variant]:
     """Every name that `algorithms` may list. A plain algorithm is a variant with no changes."""
     variants = {name: _Variant(name, True, {}) for name in CLASSES}
     with inside("variants"):
-        taken = set(map(spelling, variants))
-        for name, entry in mapping(section).items():
+        for name, entry in _named(section, taken=CLASSES).items():
             with inside(name):
-                if spelling(name) in taken or not name.isprintable():
-                    raise InputError("a variant needs a one-line name of its own")
-                taken.add(spelling(name))
-                fields = mapping(entry, ("algorithm", "zoo", "settings"), "key")
-                if "algorithm" not in fields:
-                    raise InputError("`algorithm` is missing")
-                algorithm = choose(fields["algorithm"], CLASSES, "algorithm")
-                zoo = plain(fields.get("zoo", True))
-                if not isinstance(zoo, bool):
-                    raise InputError(f"zoo must be true or false, not {zoo!r}")
-                settings = _settings(fields.get("settings"), algorithm)
-                variants[name] = _Variant(algorithm, zoo, settings)
+                variants[name] = _variant(mapping(entry, _VARIANT_KEYS, "key"))
     return variants
+
+
+def _named(section: object, taken: Iterable[str]) -> dict[str, Any]:
+    entries, spellings = mapping(section), set(map(spelling, taken))
+    for name in entries:
+        if spelling(name) in spellings or not name.isprintable():
+            raise InputError(f"{name!r} needs a one-line name of its own")
+        spellings.add(spelling(name))
+    return entries
+
+
+def _variant(fields: dict[str, Any]) -> _Variant:
+    if "algorithm" not in fields:
+        raise InputError("`algorithm` is missing")
+    algorithm = choose(fields["algorithm"], CLASSES, "algorithm")
+    zoo = plain(fields.get("zoo", True))
+    if not isinstance(zoo, bool):
+        raise InputError(f"zoo must be true or false, not {zoo!r}")
+    return _Variant(algorithm, zoo, _settings(fields.get("settings"), algorithm))
 
 
 def _env_runs(env: str, entry: dict[str, Any], variants: dict[str, _Variant]) -> list[Run]:
     for key in ("steps", "algorithms"):
         if not entry.get(key):
             raise InputError(f"`{key}` is missing, empty or 0")
-    counts: dict[str, Any] = {
-        key: count(key, plain(entry[key]), 1, high) for key, high in _MAX_COUNTS.items()
-    }
+    counts: dict[str, Any] = {key: count(key, plain(entry[key]), *_RANGES[key]) for key in _RANGES}
     listed = entry["algorithms"]
     listed = listed if isinstance(listed, list) else str(listed).split(",")
     names = unique([choose(name, variants, "algorithm") for name in listed], "algorithms")
@@ -147,7 +198,7 @@ def _configure(
 
 def _settings(typed: Any, algorithm: str) -> Settings:
     arguments = [key for key in constructor_defaults(CLASSES[algorithm]) if key[0] != "_"]
-    settings = mapping(plain(typed), {*arguments, *ZOO_KEYS, *_REFUSED}, "setting")
+    settings = mapping(plain(typed), {*arguments, *OWN_KEYS, *_REFUSED}, "setting")
     for key in settings:
         if key in _REFUSED:
             raise InputError(f"{key} cannot be set: {_REFUSED[key]}")
@@ -171,4 +222,4 @@ def _seeds(typed: Any) -> list[int]:
         except InputError as error:
             raise InputError(f"{error}. It is a count; write one seed as a list, [7]") from None
     count("the number of seeds", len(typed), 1, _MAX_SEEDS)
-    return unique([count("a seed", plain(seed), 0, 2**32 - 1) for seed in typed], "seeds")
+    return unique([count("a seed", plain(seed), 0, _LAST_SEED) for seed in typed], "seeds")

@@ -50,13 +50,14 @@ def train(run: Run) -> Result:
         model.learn(run.steps, callback=curve)
         seconds = curve.training_seconds()
 
-        returns = policy_returns(model, envs)
+        returns = policy_returns(model, envs, run.first_episode_seed)
+        at_random = random_returns(envs[: run.final_episodes], run.first_episode_seed)
         curve.record(run.steps, seconds, returns[: run.episodes])
         return Result(
             run=run,
             machine=describe_machine(),
             backend=getattr(model, "active_backend", None),
-            random_return=_rounded(statistics.fmean(random_returns(envs[: run.final_episodes]))),
+            random_return=_rounded(statistics.fmean(at_random)),
             final_returns=[_rounded(value) for value in returns[: run.final_episodes]],
             steps=curve.steps,
             seconds=curve.seconds,
@@ -86,7 +87,7 @@ class _Curve(BaseCallback):
         self.steps: list[int] = []
         self.seconds: list[float] = []
         self.returns: list[float] = []
-        self._envs = envs
+        self._envs, self._first_seed = envs, run.first_episode_seed
         self._budget = run.steps
         self._due = evaluation_steps(run.steps, run.evaluations)
         self._origin = time.process_time()
@@ -105,7 +106,7 @@ class _Curve(BaseCallback):
         if self._due[0] <= step < self._budget:
             self._due = [due for due in self._due if due > step]
             seconds = self.training_seconds()
-            self.record(step, seconds, policy_returns(self.model, self._envs))
+            self.record(step, seconds, policy_returns(self.model, self._envs, self._first_seed))
             self._origin = time.process_time() - seconds
         # SB3 would finish its rollout, which gives a long `train_freq` extra steps.
         return step <= self._budget

@@ -1,0 +1,69 @@
+"""The envs and the small CNN of the `learning` suite. Importing this registers the envs."""
+
+import importlib
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium import spaces
+from gymnasium.envs.toy_text.taxi import TaxiEnv
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import nn
+
+
+class MaskedTaxi(TaxiEnv):
+    """Offers a mask of its legal actions, and raises on any other."""
+
+    def action_masks(self) -> np.ndarray:
+        return self.action_mask(int(self.s))
+
+    def step(self, a: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        if not self.action_masks()[a]:
+            raise RuntimeError(f"Action {a} is illegal")
+        return super().step(a)
+
+
+class TenOfFive(gym.Env[np.ndarray, np.ndarray]):
+    """Shows ten numbers below five, and pays a tenth for each that the action repeats."""
+
+    def __init__(self) -> None:
+        self.observation_space = self.action_space = spaces.MultiDiscrete([5] * 10)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.shown = self.np_random.integers(5, size=10, dtype=np.int64)
+        return self.shown, {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        return self.shown.copy(), float(np.mean(action == self.shown)), True, False, {}
+
+
+def minatar_breakout() -> gym.Env:
+    """With observations that SB3 takes for images."""
+    game = importlib.import_module("minatar.gym").BaseEnv("breakout", use_minimal_action_set=True)
+    image = spaces.Box(0, 255, (4, 10, 10), np.uint8)
+    return gym.wrappers.TransformObservation(
+        game, lambda obs: 255 * obs.transpose(2, 0, 1).astype(np.uint8), image
+    )
+
+
+class SmallCnn(BaseFeaturesExtractor):
+    """One convolution, for images below the 36 x 36 that SB3's default CNN needs."""
+
+    def __init__(self, observation_space: spaces.Box) -> None:
+        channels, height, width = observation_space.shape
+        super().__init__(observation_space, 16 * (height - 2) * (width - 2))
+        self.layers = nn.Sequential(nn.Conv2d(channels, 16, 3), nn.ReLU(), nn.Flatten())
+
+    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+        return self.layers(observations)
+
+
+gym.register("sb3_extras/MaskedTaxi-v0", f"{__name__}:MaskedTaxi", max_episode_steps=200)
+gym.register("sb3_extras/TenOfFive-v0", f"{__name__}:TenOfFive")
+gym.register(
+    "sb3_extras/MinAtarBreakout-v0", f"{__name__}:minatar_breakout", max_episode_steps=1000
+)
