@@ -16,7 +16,7 @@ from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 
-from sb3_extras._acting.env_survey import Survey
+from sb3_extras._acting.env_survey import Digests, Survey
 from sb3_extras._spaces import by_key
 
 _NORMALIZER_STATE = ("obs_rms", "ret_rms")
@@ -82,7 +82,7 @@ class Replayable(gym.Wrapper):
             episode.total_reward += float(outcome[1])
         return outcome
 
-    # These two may run in a worker, which dies of any exception or of a reply it cannot pickle.
+    # These may run in a worker, which dies of any exception or of a reply it cannot pickle.
 
     def _recorded_episode(self) -> dict[str, Any] | None:
         if self._episode is None:
@@ -102,9 +102,10 @@ class Replayable(gym.Wrapper):
         if generators := record.get("global_generators"):  # A worker has its own.
             random.setstate(generators[0])
             np.random.set_state(generators[1])
-        after = Survey(self.env)
-        doubt = after.unreadable_part_kept_since(before)
-        return Restoration(doubt=doubt or after.difference_from(record.get("digests", {})))
+        return Restoration(doubt=Survey(self.env).unreadable_part_kept_since(before))
+
+    def _difference_from(self, digests: Digests) -> str | None:
+        return Survey(self.env).difference_from(digests)
 
     def _arrives_as_recorded(self, record: dict[str, Any]) -> bool:
         self.unwrapped.np_random.bit_generator.state = record["generator"]
@@ -208,6 +209,9 @@ def _replay(env: vec_env.VecEnv, state: dict[str, Any]) -> Restoration:
         if outcome.obstacle:
             return Restoration(f"replaying the episode of env {index} {outcome.obstacle}")
         doubt = doubt or outcome.doubt
+    for index, episode in enumerate(episodes):  # Only now, since envs may share an object.
+        digests = episode.get("digests", {})
+        doubt = doubt or env.env_method("_difference_from", digests, indices=index)[0]
     for layer, (_, values) in zip(layers, state["layers"], strict=True):
         vars(layer).update(values)
     return Restoration(doubt=doubt)

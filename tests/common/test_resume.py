@@ -26,6 +26,8 @@ from tests.support import (
     small,
 )
 
+pytestmark = pytest.mark.filterwarnings("error:The env cannot be restored")
+
 
 def interrupted(model, folder, steps=90, at=58):
     with pytest.raises(Interrupt):
