@@ -2,6 +2,7 @@
 
 from sb3_extras._acting.env_state import Replayable
 from sb3_extras._export.onnx_file import export_onnx
+from sb3_extras._learning.batch import Batch
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._saving.checkpoint import ResumableCheckpoint
 from sb3_extras.acoff import ACOff
@@ -13,6 +14,7 @@ __all__ = [
     "OUDDPG",
     "PERDQN",
     "ACOff",
+    "Batch",
     "DelayedTD3",
     "PrioritizedReplayBuffer",
     "Replayable",

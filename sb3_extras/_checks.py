@@ -1,15 +1,41 @@
-"""Checks of the plain values that users pass, from a script or from a YAML file."""
+"""Checks of what users pass, from a script or from a YAML file."""
 
+import itertools
 import math
+import os
 from collections.abc import Collection
 from numbers import Integral, Real
+from types import CodeType
 from typing import Any
 
+import gymnasium
+import numpy as np
+import stable_baselines3
+import torch
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
 
 Rate = float | str | Schedule
 Clip = float | dict[str, float | None] | None
+
+# Far above any use, and below what would exhaust memory or overflow.
+LIMITS = {
+    "batch_size": 2**20,
+    "buffer_size": 10**12,
+    "n_steps": 10**6,
+    "action_repeat": 10**9,
+    "n_action_samples": 2**16,
+    "batch_size times n_action_samples": 2**24,
+    "n_critics": 1000,
+    "n_atoms": 10**4,
+    "The number of layers in net_arch": 1000,
+    "A width in net_arch": 2**16,
+    "The number of weights in net_arch": 2**28,
+}
+_LIBRARIES = tuple(
+    os.path.dirname(file) + os.sep
+    for file in (__file__, torch.__file__, stable_baselines3.__file__, gymnasium.__file__)
+)
 
 
 def check_number(
@@ -24,11 +50,30 @@ def check_number(
 
 
 def whole_number(name: str, value: Any, low: int) -> int:
-    """Takes 1e6 too, as YAML files and scripts often spell a size."""
+    """Takes 1e6 too, as YAML files and scripts often spell a size. `LIMITS` has the highest."""
     whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
     if not whole or isinstance(value, bool) or value < low:
         raise ValueError(f"{name} must be a whole number of at least {low}, not {value!r}")
+    if value > LIMITS.get(name, math.inf):
+        raise ValueError(f"{name} must be at most {LIMITS[name]:,}, not {value!r}")
     return int(value)
+
+
+def check_net_arch(net_arch: Any) -> None:
+    """Before anything is allocated."""
+    for widths in net_arch.values() if isinstance(net_arch, dict) else [net_arch]:
+        if not isinstance(widths, list | tuple | np.ndarray):
+            raise ValueError(f"net_arch must list the hidden layers' widths, not be {widths!r}")
+        whole_number("The number of layers in net_arch", len(widths), 0)
+        sizes = [whole_number("A width in net_arch", width, 1) for width in widths]
+        weights = sum(a * b for a, b in itertools.pairwise(sizes))
+        whole_number("The number of weights in net_arch", weights, 0)
+
+
+def is_library_code(function: Any) -> bool:
+    """Whether it is ours or a library's that we know, and not the user's override or wrapper."""
+    code = getattr(function, "__code__", None)
+    return isinstance(code, CodeType) and code.co_filename.startswith(_LIBRARIES)
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:

@@ -1,9 +1,10 @@
 """Exploration that keeps state per env."""
 
+import copy
 from collections.abc import Iterable
 
 import numpy as np
-from stable_baselines3.common.noise import VectorizedActionNoise
+from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 
 
 class CorrelatedNoise(VectorizedActionNoise):
@@ -40,6 +41,30 @@ class CorrelatedNoise(VectorizedActionNoise):
 
     def __repr__(self) -> str:
         return f"CorrelatedNoise(memory={self.memory}, sigma={self.sigma})"
+
+
+def epsilon_greedy(
+    values: np.ndarray, masks: np.ndarray | None, epsilon: float, generator: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each env's choice, and whether it explores. Each has its own coin."""
+    exploring = generator.random(len(values)) < epsilon
+    if True in exploring.tolist():
+        values = np.where(exploring[:, None], generator.random(values.shape), values)
+    return (values if masks is None else np.where(masks, values, -np.inf)).argmax(1), exploring
+
+
+def check_noise_size(noise: ActionNoise, n_envs: int, size: int) -> None:
+    """Draws once from a copy. As in SB3, one value may serve all of an action's dimensions."""
+    state = np.random.get_state()
+    try:
+        drawn = np.size(copy.deepcopy(noise)())
+    except Exception:  # It may need a running model, and will then speak for itself.
+        return
+    finally:
+        np.random.set_state(state)
+    each = drawn / n_envs if isinstance(noise, VectorizedActionNoise) else drawn
+    if each not in (1, size):
+        raise ValueError(f"action_noise gives {each:g} values, but an action has {size}")
 
 
 class HeldActions:

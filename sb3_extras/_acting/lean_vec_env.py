@@ -3,10 +3,26 @@
 import copy
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env.patch_gym import _patch_env
 
 _IMMUTABLE = frozenset((bool, int, float, str, np.bool_, np.int64, np.float32, np.float64))
+
+
+def vectorized(env: gym.Env, verbose: int, monitor_wrapper: bool) -> "LeanVecEnv":
+    """Wraps it as SB3 would, and says so in SB3's words."""
+    env = _patch_env(env)
+    if monitor_wrapper and not is_wrapped(env, Monitor):
+        if verbose >= 1:
+            print("Wrapping the env with a `Monitor` wrapper")
+        env = Monitor(env)
+    if verbose >= 1:
+        print("Wrapping the env in a DummyVecEnv.")
+    return LeanVecEnv([lambda: env])
 
 
 class LeanVecEnv(DummyVecEnv):

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import io
-import math
 import os
 import pickle
 import uuid
@@ -17,7 +16,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file, recursive_getattr
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
-from typing_extensions import Self  # noqa: UP035, RUF100 - for Python 3.10
+from typing_extensions import Self
 
 from sb3_extras._acting import env_state
 from sb3_extras._acting.collector import Collector
@@ -42,7 +41,7 @@ class Persistence(OffPolicyAlgorithm):
     _cleanups: contextlib.ExitStack
     _had_vec_normalize: bool | None = None  # None until a `learn`, or a file, has told.
 
-    def _diverged(self, loss: float) -> ValueError:
+    def _diverged(self, cause: str) -> ValueError:
         raise NotImplementedError
 
     def _excluded_save_params(self) -> list[str]:
@@ -134,8 +133,12 @@ class Persistence(OffPolicyAlgorithm):
         self._adopt_buffer(loaded, truncate_last_traj)
 
     def _adopt_buffer(self, loaded: object, truncate_last_trajectory: bool) -> None:
-        model: Any = self
-        self.replay_buffer = replay_setup.adopt(model, loaded, truncate_last_trajectory)
+        settings = self._replay_settings()
+        self.replay_buffer = replay_setup.adopt(settings, loaded, truncate_last_trajectory)
+
+    def _replay_settings(self) -> replay_setup.ReplaySettings:
+        kind = replay_setup.ReplaySettings
+        return kind(*(getattr(self, name) for name in kind._fields))
 
     def _setup_learn(
         self,
@@ -176,7 +179,7 @@ class Persistence(OffPolicyAlgorithm):
     def check_weights(self) -> None:
         """Raises a `ValueError` if training has diverged."""
         if not all(parameter.isfinite().all() for parameter in self.policy.parameters()):
-            raise self._diverged(math.nan)
+            raise self._diverged("a weight is not finite")
 
     @classmethod
     def resume(

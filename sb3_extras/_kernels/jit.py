@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-import numpy as np
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.ccallback import CFunc
 from numba.core.runtime import rtsys
@@ -33,12 +32,10 @@ _OPTIONS = {
 
 @functools.cache
 def _source_digest() -> str:
-    """Covers every module with compiled code, since a kernel embeds those that it calls."""
+    """Covers every module, since a kernel embeds whatever constants and helpers it uses."""
     digest = hashlib.sha256(numba.__version__.encode())
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        source = path.read_bytes()
-        if b"@kernel" in source or b"llvmlite" in source or b"(Struct)" in source:
-            digest.update(source)
+        digest.update(path.read_bytes())
     return digest.hexdigest()
 
 
@@ -96,16 +93,18 @@ def _disk_cache(function: Callable[..., Any]) -> Any:
     return cache
 
 
+def is_disabled() -> bool:
+    """With NUMBA_DISABLE_JIT set, kernels run as plain Python, and no tape can be replayed."""
+    return bool(numba.config.DISABLE_JIT)  # type: ignore[attr-defined]
+
+
 def _compile(function: Function, **options: Any) -> Function:
+    if is_disabled():
+        return function
     jit: Any = numba.njit
     compiled = jit(function, no_cfunc_wrapper=True, **_OPTIONS, **options)
     compiled._cache = _disk_cache(function)
     return compiled
-
-
-# Numba would compile a function again for each literal True or False that a kernel passes to it.
-YES: Any = np.True_
-NO: Any = np.False_
 
 
 def kernel(function: Function) -> Function:
@@ -123,6 +122,8 @@ def bind(function: Callable[..., Any], *leading: Any) -> Callable[..., Any]:
 
     It skips Numba's look-up by type, which costs more than a small kernel does.
     """
+    if is_disabled():
+        return functools.partial(function, *leading)
     dispatcher: Any = function
     rest = [*inspect.signature(dispatcher.py_func).parameters.values()][len(leading) :]
     kinds = (*map(numba.typeof, leading), *(_NUMBER_TYPES[each.annotation] for each in rest))
@@ -130,9 +131,9 @@ def bind(function: Callable[..., Any], *leading: Any) -> Callable[..., Any]:
 
 
 @functools.cache
-def c_function(function: Callable[..., None], argument_type: Any) -> Any:
+def c_function(function: Callable[..., int], *argument_types: Any) -> Any:
     """Compile `function` now, for callers that hold only its `.address`."""
-    compiled: Any = CFunc(function, ((argument_type,), numba.void), {}, _OPTIONS)
+    compiled: Any = CFunc(function, (argument_types, numba.int32), {}, _OPTIONS)
     compiled._cache = _disk_cache(function)
     compiled.compile()
     return compiled

@@ -1,72 +1,68 @@
-"""A value of 64 floats that lives in vector registers, and the few operations on it.
+"""Values of many floats that live in vector registers, and the kernel functions on them.
 
-LLVM maps it to whatever the processor has: eight AVX2 registers, or four of AVX-512.
-Loads and stores touch 64 floats from the given place on, so their arrays must be padded.
+They are LLVM's generic vectors, which it maps to AVX-512, AVX2 or NEON. A function that makes a
+value takes another, `like`, from which it has only the width.
 """
 
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-WIDTH = 64
 TILE = 8
-CACHE_LINE = 64
 
-_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
-_VECTOR = ir.VectorType(_FLOAT, WIDTH)
-_ZEROS = ir.Constant(_VECTOR, None)
+_INT = ir.IntType(32)
 
 
 class _LanesType(types.Type):
-    pass
+    def __init__(self, width: int, bits: int) -> None:
+        self.width, self.bits = width, bits
+        super().__init__(f"Lanes{width}x{bits}")
 
 
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes_type: _LanesType) -> None:
-        super().__init__(manager, lanes_type, _VECTOR)
+    def __init__(self, manager: Any, lanes: _LanesType) -> None:
+        item = ir.FloatType() if lanes.bits == 32 else ir.DoubleType()
+        super().__init__(manager, lanes, ir.VectorType(item, lanes.width))
 
 
-_LANES = _LanesType("Lanes")
-_PLACE = (types.float32[:, :], types.int64, types.int64)
+def operation(result: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Turn `emit(builder, *values)`, which writes LLVM instructions, into a kernel function.
 
-
-def _operation(result: Any, *arguments: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Turn `emit(builder, *values)`, which writes LLVM instructions, into a kernel function."""
+    :param result: its type, or the position of the argument that has it.
+    """
 
     def decorate(emit: Callable[..., Any]) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            unpacked = [
-                context.make_array(kind)(context, builder, value)
-                if isinstance(kind, types.Array)
-                else value
-                for kind, value in zip(arguments, values, strict=True)
-            ]
-            return emit(builder, *unpacked) or context.get_dummy_value()
+            return emit(builder, *values) or context.get_dummy_value()
 
-        typed = (result(*arguments), generate)
+        def typed(*kinds: Any) -> Any:
+            kinds = tuple(map(types.unliteral, kinds))
+            return (kinds[result] if isinstance(result, int) else result)(*kinds), generate
+
         by_arity: list[Any] = [
-            lambda _: typed,
-            lambda _, a: typed,
-            lambda _, a, b: typed,
-            lambda _, a, b, c: typed,
-            lambda _, a, b, c, d: typed,
+            lambda _: typed(),
+            lambda _, a: typed(a),
+            lambda _, a, b: typed(a, b),
+            lambda _, a, b, c: typed(a, b, c),
+            lambda _, a, b, c, d: typed(a, b, c, d),
+            lambda _, a, b, c, d, e: typed(a, b, c, d, e),
         ]
-        return intrinsic(by_arity[len(arguments)])
+        return intrinsic(by_arity[emit.__code__.co_argcount - 1])
 
     return decorate
 
 
-def _pointer(builder: Any, matrix: Any, row: Any, column: Any, kind: Any, axis: int = 0) -> Any:
-    stride = builder.extract_value(matrix.strides, axis)
-    start = builder.gep(builder.bitcast(matrix.data, cgutils.voidptr_t), [builder.mul(row, stride)])
-    first = builder.bitcast(start, _FLOAT.as_pointer())
-    return builder.bitcast(builder.gep(first, [column]), kind.as_pointer())
+def call_llvm(builder: Any, name: str, result: Any, *values: Any, on: Any, flags: Any = ()) -> Any:
+    """Call LLVM's intrinsic `name`, in its variant for the vector type `on`."""
+    full = f"llvm.{name}.v{on.count}{on.element.intrinsic_name}" + ".p0" * ("masked" in name)
+    kind = ir.FunctionType(result, [value.type for value in values])
+    function = cgutils.get_or_insert_function(builder.module, kind, full)
+    return builder.call(function, values, fastmath=flags)
 
 
 def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
@@ -74,84 +70,151 @@ def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(first, second, order)
 
 
-@_operation(_LANES)
-def zeros(builder: Any) -> Any:
-    return _ZEROS
+def _repeat(builder: Any, value: Any, width: int) -> Any:
+    single = ir.Constant(ir.VectorType(value.type, 1), None)
+    single = builder.insert_element(single, value, _INT(0))
+    return _shuffle(builder, single, single, [0] * width)
 
 
-@_operation(_LANES, *_PLACE)
-def load(builder: Any, matrix: Any, row: Any, column: Any) -> Any:
-    return builder.load(_pointer(builder, matrix, row, column, _VECTOR), align=4)
+def _first(builder: Any, count: Any, width: int) -> Any:
+    numbers = ir.Constant(ir.VectorType(_INT, width), [*range(width)])
+    return builder.icmp_signed("<", numbers, _repeat(builder, builder.trunc(count, _INT), width))
 
 
-@_operation(types.void, *_PLACE, _LANES)
-def store(builder: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> None:
-    builder.store(lanes, _pointer(builder, matrix, row, column, _VECTOR), align=4)
+def zeros_of(width: int, bits: int = 32) -> Any:
+    """A kernel function that gives `width` zeros."""
+    lanes = _LanesType(width, bits)
+    return intrinsic(lambda _: (lanes(), lambda context, *_: context.get_constant_null(lanes)))
 
 
-@_operation(types.void, *_PLACE)
-def prefetch(builder: Any, matrix: Any, row: Any, column: Any) -> None:
-    """Announce a `load`. The place may lie outside the matrix."""
+def on_stack(item: Any, count: int) -> Any:
+    """A kernel function that points to uninitialised room, private to the calling thread."""
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        memory = cgutils.alloca_once(builder, context.get_data_type(item), size=count)
+        memory.align = 64
+        return memory
+
+    return intrinsic(lambda _: (types.CPointer(item)(), generate))
+
+
+@operation(0)
+def at(builder: Any, pointer: Any, offset: Any) -> Any:
+    return builder.gep(pointer, [offset])
+
+
+@operation(0)
+def repeat(builder: Any, like: Any, value: Any) -> Any:
+    return _repeat(builder, value, like.type.count)
+
+
+@operation(0)
+def load(builder: Any, like: Any, pointer: Any) -> Any:
+    return builder.load(builder.bitcast(pointer, like.type.as_pointer()), align=4)
+
+
+@operation(types.void)
+def store(builder: Any, pointer: Any, lanes: Any) -> None:
+    builder.store(lanes, builder.bitcast(pointer, lanes.type.as_pointer()), align=4)
+
+
+@operation(0)
+def load_up_to(builder: Any, like: Any, pointer: Any, count: Any) -> Any:
+    """Touches no more than `count` values. The other lanes are zero."""
+    kind, place = like.type, builder.bitcast(pointer, like.type.as_pointer())
+    result = cgutils.alloca_once(builder, kind)
+    whole = builder.icmp_signed(">=", count, count.type(kind.count))
+    with builder.if_else(whole, likely=True) as (if_whole, otherwise):
+        with if_whole:
+            builder.store(builder.load(place, align=4), result)
+        with otherwise:
+            values = place, _INT(4), _first(builder, count, kind.count), kind(None)
+            builder.store(call_llvm(builder, "masked.load", kind, *values, on=kind), result)
+    return builder.load(result)
+
+
+@operation(types.void)
+def store_up_to(builder: Any, pointer: Any, lanes: Any, count: Any) -> None:
+    kind, place = lanes.type, builder.bitcast(pointer, lanes.type.as_pointer())
+    whole = builder.icmp_signed(">=", count, count.type(kind.count))
+    with builder.if_else(whole, likely=True) as (if_whole, otherwise):
+        with if_whole:
+            builder.store(lanes, place, align=4)
+        with otherwise:
+            values = lanes, place, _INT(4), _first(builder, count, kind.count)
+            call_llvm(builder, "masked.store", ir.VoidType(), *values, on=kind)
+
+
+@operation(types.void)
+def prefetch(builder: Any, like: Any, pointer: Any) -> None:
+    """Announce a `load`. The place need not exist."""
     kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
     fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    start = _pointer(builder, matrix, row, column, ir.IntType(8))
-    for offset in range(0, 4 * WIDTH, CACHE_LINE):
-        builder.call(fetch, [builder.gep(start, [_INT(offset)]), _INT(0), _INT(3), _INT(1)])
+    for offset in range(0, like.type.count, 16):
+        line = builder.bitcast(builder.gep(pointer, [_INT(offset)]), cgutils.voidptr_t)
+        builder.call(fetch, [line, _INT(0), _INT(3), _INT(1)])
 
 
-@_operation(_LANES, _LANES, types.float32, _LANES)
-def add_scaled(builder: Any, total: Any, factor: Any, lanes: Any) -> Any:
-    single = builder.insert_element(_ZEROS, factor, _INT(0))
-    factors = _shuffle(builder, single, single, [0] * WIDTH)
-    product = builder.fmul(factors, lanes, flags=["contract"])
-    return builder.fadd(total, product, flags=["contract"])
+@operation(0)
+def add(builder: Any, first: Any, second: Any) -> Any:
+    return builder.fadd(first, second)
 
 
-@_operation(_LANES, _LANES, _LANES)
+@operation(0)
+def add_product(builder: Any, total: Any, factor: Any, lanes: Any) -> Any:
+    """`total + factor * lanes`, where `factor` is one float or as many as `lanes`."""
+    if factor.type != lanes.type:
+        factor = _repeat(builder, factor, lanes.type.count)
+    return call_llvm(builder, "fmuladd", total.type, factor, lanes, total, on=total.type)
+
+
+@operation(types.float32)
+def total_of(builder: Any, lanes: Any) -> Any:
+    item = lanes.type.element
+    values = item(-0.0), lanes
+    return call_llvm(builder, "vector.reduce.fadd", item, *values, on=lanes.type, flags=["reassoc"])
+
+
+@operation(0)
 def where_positive(builder: Any, gate: Any, lanes: Any) -> Any:
     """`lanes` where `gate` is positive or NaN, and zero elsewhere."""
-    return builder.select(builder.fcmp_unordered(">", gate, _ZEROS), lanes, _ZEROS)
+    zeros = lanes.type(None)
+    return builder.select(builder.fcmp_unordered(">", gate, zeros), lanes, zeros)
 
 
-@_operation(types.int64, _LANES)
+@operation(types.int64)
 def nonzero_bits(builder: Any, lanes: Any) -> Any:
-    return builder.bitcast(builder.fcmp_unordered("!=", lanes, _ZEROS), ir.IntType(WIDTH))
+    """For 64 lanes."""
+    return builder.bitcast(builder.fcmp_unordered("!=", lanes, lanes.type(None)), ir.IntType(64))
 
 
-@_operation(types.int64, types.int64)
+@operation(types.int64)
 def lowest_bit(builder: Any, bits: Any) -> Any:
     """The position of the lowest set bit, of which there must be one."""
     return builder.cttz(bits, cgutils.true_bit)
 
 
-@_operation(types.void, _PLACE[0], *_PLACE)
-def transpose_tile(builder: Any, target: Any, source: Any, row: Any, column: Any) -> None:
-    """Copy 8x8 entries from a matrix with contiguous columns to one with contiguous rows."""
-    line = ir.VectorType(_FLOAT, TILE)
-    lines = [
-        builder.load(
-            _pointer(builder, source, builder.add(column, column.type(i)), row, line, axis=1),
-            align=4,
-        )
-        for i in range(TILE)
-    ]
-    for size in (1, 2, 4):  # Swap the off-diagonal blocks of every 2x2, 4x4 and 8x8 square.
-        upper = [TILE + i - size if i & size else i for i in range(TILE)]
-        lower = [TILE + i if i & size else i + size for i in range(TILE)]
-        lines = [
-            _shuffle(builder, lines[i & ~size], lines[i | size], lower if i & size else upper)
-            for i in range(TILE)
-        ]
-    for i in range(TILE):
-        place = _pointer(builder, target, builder.add(row, row.type(i)), column, line)
-        builder.store(lines[i], place, align=4)
+@operation(types.void)
+def transpose_tile(builder: Any, target: Any, target_step: Any, source: Any, step: Any) -> None:
+    """Copy 8x8 floats, whose rows lie `step` apart, to columns."""
+    half = ir.VectorType(ir.FloatType(), TILE // 2)
+
+    def place(pointer: Any, stride: Any, row: int, column: int, kind: Any) -> Any:
+        offset = builder.add(builder.mul(stride, stride.type(row)), stride.type(column))
+        return builder.bitcast(builder.gep(pointer, [offset]), kind.as_pointer())
+
+    for column in (0, 4):
+        # Loading by halves leaves only shuffles within a half, which are the cheap ones.
+        parts = [builder.load(place(source, step, i, column, half), align=4) for i in range(TILE)]
+        lines = [_shuffle(builder, parts[i], parts[i + 4], [*range(TILE)]) for i in range(4)]
+        for _ in range(2):
+            lines = [
+                _shuffle(builder, lines[i], lines[i + 2], [at + side for at in _INTERLEAVED])
+                for i in (0, 1)
+                for side in (0, 2)
+            ]
+        for i, line in enumerate(lines):
+            builder.store(line, place(target, target_step, column + i, 0, line.type), align=4)
 
 
-def padded(rows: int, columns: int) -> np.ndarray:
-    """A zeroed, aligned matrix that is wide enough for whole lanes over `columns` columns."""
-    line = CACHE_LINE // 4
-    # The extra line keeps the rows from all competing for the same few cache sets.
-    stride = -(-columns // WIDTH) * WIDTH + line
-    memory = np.zeros(rows * stride + line, np.float32)
-    start = -memory.ctypes.data % CACHE_LINE // 4
-    return memory[start : start + rows * stride].reshape(rows, stride)
+_INTERLEAVED = (0, 8, 1, 9, 4, 12, 5, 13)

@@ -1,188 +1,173 @@
-"""Matrix products that skip the zeros of their left factor.
+"""Matrix products: by dot products, by dense tiles, or skipping the zeros of the left factor.
 
-After a ReLU about half of the activations are zero, and more of the gradients. Each entry of the
-result is summed in a fixed order, so the number of threads does not change it.
+Each entry of a result is summed in a fixed order, so the number of threads does not change it.
 """
 
 import numpy as np
 from numba import types
 
 from sb3_extras._kernels import lanes
+from sb3_extras._kernels.copying import transpose
 from sb3_extras._kernels.jit import kernel_part
-from sb3_extras._kernels.lanes import TILE, WIDTH
-from sb3_extras._kernels.native import Machine, Team, call, own_share, run
-from sb3_extras._kernels.struct import Integers, StridedMatrix, Struct, Vector, on_stack, row
+from sb3_extras._kernels.lanes import add_product, at, load, load_up_to, store, store_up_to
+from sb3_extras._kernels.processor import DENSE_WIDTH, SPARSE_WIDTH, WIDTH
+from sb3_extras._kernels.program import GO_ON
+from sb3_extras._kernels.struct import Pointer, Struct
 
+# `right` is copied in panels of this many rows, which stay in the L1 cache.
+_DEPTH = 64
+_DENSE_PANEL = 64
 _ROW_BLOCK = 256  # Keeps a block of `left` and of `out` in the L2 cache.
-_FEW_ROWS, _FEW_COLUMNS = 4, 12  # Below either, dot products beat packing a panel.
-_WORK_PER_THREAD = 400_000  # Multiply-adds that repay waking a thread.
-_FLOAT_BYTES = 4
 
-_panel_memory = on_stack(types.float32, WIDTH + 1, WIDTH)
-_bits_memory = on_stack(types.int64, _ROW_BLOCK)
+_dot_zeros, _dense_zeros = lanes.zeros_of(WIDTH), lanes.zeros_of(DENSE_WIDTH)
+_sparse_zeros, _depth_zeros = lanes.zeros_of(SPARSE_WIDTH), lanes.zeros_of(_DEPTH)
+_dense_panel = lanes.on_stack(types.float32, _DEPTH * _DENSE_PANEL)
+_sparse_panel = lanes.on_stack(types.float32, _DEPTH * SPARSE_WIDTH)
+_bits_room = lanes.on_stack(types.int64, _ROW_BLOCK)
 
 
 class Product(Struct):
     """`out = left @ right + bias`, then zeroed wherever `gate` (or, with `relu`, itself) is <= 0.
 
-    `out` and `gate` are views of padded matrices, and so is `left` or its transpose.
+    Steps are in floats. One of `right`'s is 1, and `out` and `gate` are contiguous.
     """
 
-    left: StridedMatrix
-    right: StridedMatrix
-    out: StridedMatrix
-    bias: Vector
-    gate: StridedMatrix
+    rows: int
+    depth: int
+    columns: int
+    left: Pointer
+    left_row_step: int
+    left_step: int
+    right: Pointer
+    right_row_step: int
+    right_step: int
+    out: Pointer
+    bias: Pointer
+    gate: Pointer
+    has_bias: bool
+    has_gate: bool
     relu: bool
-    transposed_left: StridedMatrix  # If set, `left` is only room for a copy of it.
-    blas_arguments: Integers
-    team: Team
 
 
-def plan_product(
-    machine: Machine, left: np.ndarray, right: np.ndarray, out: np.ndarray, **finish: object
-) -> Product:
-    (rows, depth), columns = left.shape, right.shape[1]
-    product = Product(left=left, right=right, out=out, **finish)
-    worker = _multiply_with_blas if machine.sgemm else _multiply_share
-    work = rows * depth * max(columns, 16)
-    product.team = Team.of(machine, worker, Product, work // _WORK_PER_THREAD)
-    if machine.sgemm:
-        product.blas_arguments = _blas_arguments(left, right, out)
-    elif left.strides[1] != _FLOAT_BYTES:
-        product.transposed_left, product.left = left, lanes.padded(rows, depth)[:, :depth]
-    return product
-
-
-@kernel_part
-def multiply(product: Product) -> None:
-    run(product.team, product)
-
-
-def _multiply_share(product: Product) -> None:
-    """Compute the calling thread's share of the rows."""
-    rows = product.out.shape[0]
-    start, stop = own_share(product.team, rows)
-    narrow = rows < _FEW_ROWS or product.out.shape[1] < _FEW_COLUMNS
-    for first in range(start, stop, _ROW_BLOCK):
-        last = min(first + _ROW_BLOCK, stop)
-        if product.transposed_left.size:
-            copy_matrix(product.left[first:last], product.transposed_left[first:last])
-        if narrow and product.right.strides[0] == _FLOAT_BYTES:
-            _dot_products(product, first, last)
-        else:
-            _sum_of_rows(product, first, last)
+def multiply_by_dots(job: Product, share: int, shares: int) -> int:
+    """For few rows or columns. `left`'s rows and `right`'s columns are contiguous."""
+    zeros, depth = _dot_zeros(), job.depth
+    for i in range(job.rows * share // shares, job.rows * (share + 1) // shares):
+        left = at(job.left, i * job.left_row_step)
+        for j in range(job.columns):
+            right, sums = at(job.right, j * job.right_step), zeros
+            for k in range(0, depth, WIDTH):
+                factors = load_up_to(zeros, at(left, k), depth - k)
+                sums = add_product(sums, factors, load_up_to(zeros, at(right, k), depth - k))
+            total, place = lanes.total_of(sums), i * job.columns + j
+            if job.has_bias:
+                total += job.bias[j]
+            closed = job.gate[place] <= 0 if job.has_gate else job.relu != 0 and total <= 0
+            job.out[place] = 0 if closed else total
+    return GO_ON
 
 
 @kernel_part
-def _sum_of_rows(product: Product, first: int, last: int) -> None:
+def _pack(job: Product, panel: Pointer, width: np.int64, k: int, j: int) -> None:
+    """Copy `right` from row `k` and column `j` on, with zeros beyond its last column."""
+    depth, count, zeros = min(_DEPTH, job.depth - k), min(width, job.columns - j), _depth_zeros()
+    source = at(job.right, k * job.right_row_step + j * job.right_step)
+    by_rows = job.right_step == 1
+    if by_rows or count < width:
+        for i in range(depth):
+            for column in range(0, width, _DEPTH):
+                values, left_over = zeros, count - column
+                if by_rows and left_over > 0:
+                    row = at(source, i * job.right_row_step + column)
+                    values = load_up_to(zeros, row, left_over)
+                store(at(panel, i * width + column), values)
+    if not by_rows:
+        transpose(panel, width, source, job.right_step, count, depth)
+
+
+def multiply_dense(job: Product, share: int, shares: int) -> int:
+    """Four rows at a time, whose sums stay in registers."""
+    panel, zeros, step, columns = _dense_panel(), _dense_zeros(), job.left_step, job.columns
+    start, stop = job.rows * share // shares, job.rows * (share + 1) // shares
+    for j in range(0, columns, _DENSE_PANEL):
+        for k in range(0, job.depth, _DEPTH):
+            _pack(job, panel, np.int64(_DENSE_PANEL), k, j)
+            depth, finishing = min(_DEPTH, job.depth - k), k + _DEPTH >= job.depth
+            for i in range(start, stop, 4):
+                # Past the end, the last row is computed again.
+                i1, i2, i3 = min(i + 1, stop - 1), min(i + 2, stop - 1), min(i + 3, stop - 1)
+                left = at(job.left, k * step)
+                left0, left1 = at(left, i * job.left_row_step), at(left, i1 * job.left_row_step)
+                left2, left3 = at(left, i2 * job.left_row_step), at(left, i3 * job.left_row_step)
+                for column in range(j, min(j + _DENSE_PANEL, columns), DENSE_WIDTH):
+                    count, out = columns - column, at(job.out, column)
+                    out0, out1 = at(out, i * columns), at(out, i1 * columns)
+                    out2, out3 = at(out, i2 * columns), at(out, i3 * columns)
+                    if k:
+                        a, b = load_up_to(zeros, out0, count), load_up_to(zeros, out1, count)
+                        c, d = load_up_to(zeros, out2, count), load_up_to(zeros, out3, count)
+                    elif job.has_bias:
+                        a = b = c = d = load_up_to(zeros, at(job.bias, column), count)
+                    else:
+                        a = b = c = d = zeros
+                    for n in range(depth):
+                        right = load(zeros, at(panel, n * _DENSE_PANEL + column - j))
+                        a = add_product(a, left0[n * step], right)
+                        b = add_product(b, left1[n * step], right)
+                        c = add_product(c, left2[n * step], right)
+                        d = add_product(d, left3[n * step], right)
+                    if finishing and job.relu:
+                        a, b = lanes.where_positive(a, a), lanes.where_positive(b, b)
+                        c, d = lanes.where_positive(c, c), lanes.where_positive(d, d)
+                    elif finishing and job.has_gate:
+                        gate = at(job.gate, column)
+                        a = lanes.where_positive(load_up_to(a, at(gate, i * columns), count), a)
+                        b = lanes.where_positive(load_up_to(b, at(gate, i1 * columns), count), b)
+                        c = lanes.where_positive(load_up_to(c, at(gate, i2 * columns), count), c)
+                        d = lanes.where_positive(load_up_to(d, at(gate, i3 * columns), count), d)
+                    store_up_to(out0, a, count)
+                    store_up_to(out1, b, count)
+                    store_up_to(out2, c, count)
+                    store_up_to(out3, d, count)
+    return GO_ON
+
+
+def multiply_sparse(job: Product, share: int, shares: int) -> int:
     """Each row of the result is a sum of rows of `right`, one per non-zero in that row of `left`.
 
-    `right` is taken in 64x64 panels, which stay in the L1 cache.
+    After a ReLU at least half of the activations are zero, and of the gradients. `left`'s rows are
+    contiguous.
     """
-    left, right, out, gate = product.left, product.right, product.out, product.gate
-    depth, columns = right.shape
-    panel = _panel_memory()  # Its last row holds the bias.
-    nonzeros = _bits_memory()
-    for k in range(0, depth, WIDTH):
-        inside = -1 if depth - k >= WIDTH else (1 << (depth - k)) - 1
-        for i in range(first, last):
-            nonzeros[i - first] = lanes.nonzero_bits(lanes.load(left, i, k)) & inside
-        finishing = k + WIDTH >= depth
-        for j in range(0, columns, WIDTH):
-            for i in range(0 if columns - j < WIDTH else WIDTH, WIDTH + 1):
-                lanes.store(panel, i, 0, lanes.zeros())
-            copy_matrix(panel, right[k : k + WIDTH, j : j + WIDTH])
-            for i in range(min(WIDTH, len(product.bias) - j)):
-                panel[WIDTH, i] = product.bias[j + i]
+    panel, nonzeros, zeros = _sparse_panel(), _bits_room(), _sparse_zeros()
+    start, stop = job.rows * share // shares, job.rows * (share + 1) // shares
+    for first in range(start, stop, _ROW_BLOCK):
+        last = min(first + _ROW_BLOCK, stop)
+        for k in range(0, job.depth, _DEPTH):
+            finishing = k + _DEPTH >= job.depth
             for i in range(first, last):
-                lanes.prefetch(left, i + 2, k)
-                lanes.prefetch(out, i + 2, j)
-                total = lanes.load(out, i, j) if k else lanes.load(panel, WIDTH, 0)
-                factors, bits = row(left, i), nonzeros[i - first]
-                while bits:
-                    at = lanes.lowest_bit(bits)
-                    bits &= bits - 1
-                    factor = factors[np.uint64(k + at)]  # Unsigned: no check for wrap-around.
-                    total = lanes.add_scaled(total, factor, lanes.load(panel, at, 0))
-                if finishing and product.relu:
-                    total = lanes.where_positive(total, total)
-                elif finishing and gate.size:
-                    total = lanes.where_positive(lanes.load(gate, i, j), total)
-                lanes.store(out, i, j, total)
-
-
-@kernel_part
-def _dot_products(product: Product, first: int, last: int) -> None:
-    columns = product.right.T
-    for i in range(first, last):
-        left = row(product.left, i)
-        for j in range(columns.shape[0]):
-            right, total = row(columns, j), np.float32(0)
-            for k in range(len(left)):
-                total += left[k] * right[k]
-            if len(product.bias):
-                total += product.bias[j]
-            closed = product.gate[i, j] <= 0 if product.gate.size else product.relu and total <= 0
-            product.out[i, j] = np.float32(0) if closed else total
-
-
-@kernel_part
-def copy_matrix(target: np.ndarray, source: np.ndarray) -> None:
-    """Copy `source`, with contiguous rows or columns, to the top left of `target`."""
-    rows, columns = source.shape
-    if source.strides[1] == _FLOAT_BYTES:
-        for i in range(rows):
-            to, values = row(target, i), row(source, i)
-            for j in range(columns):
-                to[j] = values[j]
-        return
-    tiled_rows, tiled_columns = rows - rows % TILE, columns - columns % TILE
-    for j in range(0, tiled_columns, TILE):
-        for i in range(0, tiled_rows, TILE):
-            lanes.transpose_tile(target, source, i, j)
-    for j in range(columns):
-        for i in range(tiled_rows if j < tiled_columns else 0, rows):
-            target[i, j] = source[i, j]
-
-
-def _blas_arguments(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """The 13 pointers that Fortran's `sgemm` takes, followed by the values that they point to."""
-    words = np.zeros(26, np.int64)
-
-    def pointer(value: object, dtype: type, slot: int) -> int:
-        words[13 + slot :].view(dtype)[0] = value
-        return words[13 + slot :].ctypes.data
-
-    def layout(matrix: np.ndarray, slot: int) -> tuple[int, int]:
-        by_rows = matrix.strides[1] == _FLOAT_BYTES and matrix.strides[0] >= matrix[0].nbytes
-        step = matrix.strides[0 if by_rows else 1] // _FLOAT_BYTES
-        flag = ord("N" if by_rows else "T")
-        return pointer(flag, np.uint8, slot), pointer(step, np.int32, slot + 1)
-
-    # BLAS is column-major, so it is asked for out.T = right.T @ left.T.
-    (right_flag, right_step), (left_flag, left_step) = layout(right, 0), layout(left, 2)
-    sizes = [pointer(n, np.int32, 4 + i) for i, n in enumerate((out.shape[1], *left.shape))]
-    words[:13] = (
-        *(right_flag, left_flag, *sizes, pointer(1, np.float32, 7)),
-        *(right.ctypes.data, right_step, left.ctypes.data, left_step),
-        *(pointer(0, np.float32, 8), out.ctypes.data, layout(out, 9)[1]),
-    )
-    return words
-
-
-def _multiply_with_blas(product: Product) -> None:
-    a, out = product.blas_arguments, product.out
-    call(
-        product.team.machine.sgemm,
-        (a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12]),
-    )
-    bias, zero = product.bias, np.float32(0)
-    for i in range(out.shape[0]):
-        values = row(out, i)
-        for j in range(len(bias)):
-            values[j] += bias[j]
-        if product.relu or product.gate.size:
-            gate = values if product.relu else row(product.gate, i)
-            for j in range(len(values)):
-                values[j] = zero if gate[j] <= 0 else values[j]
+                factors = at(job.left, i * job.left_row_step + k)
+                values = load_up_to(_depth_zeros(), factors, job.depth - k)
+                nonzeros[i - first] = lanes.nonzero_bits(values)
+            for j in range(0, job.columns, SPARSE_WIDTH):
+                _pack(job, panel, np.int64(SPARSE_WIDTH), k, j)
+                count = job.columns - j
+                for i in range(first, last):
+                    factors, place = at(job.left, i * job.left_row_step + k), i * job.columns + j
+                    lanes.prefetch(_depth_zeros(), at(factors, 2 * job.left_row_step))
+                    lanes.prefetch(zeros, at(job.out, place + 2 * job.columns))
+                    total, bits = zeros, nonzeros[i - first]
+                    if k or job.has_bias:
+                        so_far = at(job.out, place) if k else at(job.bias, j)
+                        total = load_up_to(zeros, so_far, count)
+                    while bits:
+                        n = lanes.lowest_bit(bits)
+                        bits &= bits - 1
+                        right = load(zeros, at(panel, n * SPARSE_WIDTH))
+                        total = add_product(total, factors[n], right)
+                    if finishing and job.relu:
+                        total = lanes.where_positive(total, total)
+                    elif finishing and job.has_gate:
+                        gate = load_up_to(zeros, at(job.gate, place), count)
+                        total = lanes.where_positive(gate, total)
+                    store_up_to(at(job.out, place), total, count)
+    return GO_ON

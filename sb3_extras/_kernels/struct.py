@@ -5,47 +5,45 @@ its fields by annotation, and both sides use them as attributes.
 """
 
 import inspect
-from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, get_args, get_origin
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     NativeValue,
     infer_getattr,
-    intrinsic,
     lower_getattr_generic,
     models,
     register_model,
     unbox,
 )
-from numba.np.numpy_support import as_dtype
-
-from sb3_extras._kernels.jit import c_function
+from numba.np.numpy_support import as_dtype, from_dtype
 
 Vector = Annotated[np.ndarray, types.float32[::1]]
-Matrix = Annotated[np.ndarray, types.float32[:, ::1]]
-StridedMatrix = Annotated[np.ndarray, types.float32[:, :]]
-DoubleMatrix = Annotated[np.ndarray, types.float64[:, ::1]]
-IntegerMatrix = Annotated[np.ndarray, types.int64[:, ::1]]
+Bytes = Annotated[np.ndarray, types.uint8[:, ::1]]
 Doubles = Annotated[np.ndarray, types.float64[::1]]
 Integers = Annotated[np.ndarray, types.int64[::1]]
 Flags = Annotated[np.ndarray, types.boolean[::1]]
+# Python gives an address, and a kernel indexes it with no check. It keeps nothing alive.
+Pointer = Annotated[Any, types.CPointer(types.float32)]
 
 _WORD = ir.IntType(64)
-_WORDS_PER_FIELD = 5  # The largest field: an address, two lengths and two strides.
+
+
+def pointer_to(dtype: np.dtype) -> Any:
+    return Annotated[Any, types.CPointer(from_dtype(dtype))]
 
 
 class _StructType(types.Type):
     def __init__(self, name: str, fields: dict[str, Any]) -> None:
-        self.fields = fields
+        self.fields, self.offsets, self.n_words = fields, {}, 0
+        for field, kind in fields.items():
+            self.offsets[field] = self.n_words
+            # An array is its address, its lengths and its strides.
+            self.n_words += 1 + 2 * kind.ndim if isinstance(kind, types.Array) else 1
         super().__init__(name)
-
-    def offset(self, field: str) -> int:
-        return list(self.fields).index(field) * _WORDS_PER_FIELD
 
 
 def _field_type(annotation: Any) -> Any:
@@ -59,35 +57,27 @@ def _field_type(annotation: Any) -> Any:
 
 
 class Struct:
-    """Unset fields are zero or empty. Python sees a kernel's writes in the arrays only."""
+    """To a kernel, unset fields are zero or empty. Python sees its writes in the arrays only."""
 
     _numba_type_: ClassVar[_StructType]
 
     def __init_subclass__(cls) -> None:
         fields = {name: _field_type(kind) for name, kind in inspect.get_annotations(cls).items()}
         cls._numba_type_ = _StructType(f"{cls.__module__}.{cls.__name__}", fields)
-        cls._layout = {  # type: ignore[attr-defined]
-            name: (cls._numba_type_.offset(name), kind) for name, kind in fields.items()
-        }
 
     def __init__(self, **values: Any) -> None:
-        words = np.zeros(len(self._layout) * _WORDS_PER_FIELD, np.int64)  # type: ignore[attr-defined]
+        words = np.zeros(self._numba_type_.n_words, np.int64)
         vars(self).update(_words=words, _reals=words.view(np.float64), _address=words.ctypes.data)
         for name, value in values.items():
             setattr(self, name, value)
 
-    @classmethod
-    def address_of(cls, function: Callable[[Any], None]) -> int:
-        """Compile a function of one such struct, for kernels to `call`."""
-        return c_function(function, cls._numba_type_).address
-
     def __setattr__(self, name: str, value: Any) -> None:
         own = vars(self)
-        offset, kind = self._layout[name]  # type: ignore[attr-defined]
+        offset, kind = self._numba_type_.offsets[name], self._numba_type_.fields[name]
         own[name] = value  # Also keeps alive whatever the words point to.
         if kind is types.float64:
             own["_reals"][offset] = value
-        elif kind is types.int64:
+        elif kind is types.int64 or isinstance(kind, types.CPointer):
             own["_words"][offset] = value
         elif isinstance(kind, _StructType):
             own["_words"][offset] = value._address
@@ -144,7 +134,7 @@ def _array(context: Any, builder: Any, kind: Any, address: Any, shape: Any, stri
 
 @lower_getattr_generic(_StructType)
 def _get_field(context: Any, builder: Any, struct_type: Any, struct: Any, name: str) -> Any:
-    kind, offset = struct_type.fields[name], struct_type.offset(name)
+    kind, offset = struct_type.fields[name], struct_type.offsets[name]
 
     def load(position: int, value_type: Any = _WORD) -> Any:
         word = builder.load(_word_pointer(builder, struct, offset + position, value_type))
@@ -156,32 +146,3 @@ def _get_field(context: Any, builder: Any, struct_type: Any, struct: Any, name: 
         return load(0, context.get_value_type(kind))
     address, *rest = (load(position) for position in range(1 + 2 * kind.ndim))
     return _array(context, builder, kind, address, rest[: kind.ndim], rest[kind.ndim :])
-
-
-@intrinsic
-def _row(typing_context: Any, matrix: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array = context.make_array(matrix)(context, builder, arguments[0])
-        stride, item_size = cgutils.unpack_tuple(builder, array.strides)
-        start = builder.add(builder.ptrtoint(array.data, _WORD), builder.mul(arguments[1], stride))
-        length = builder.extract_value(array.shape, 1)
-        return _array(context, builder, signature.return_type, start, [length], [item_size])
-
-    return types.Array(matrix.dtype, 1, "C")(matrix, types.int64), generate
-
-
-# `row(matrix, i)` is `matrix[i]` for a matrix whose rows are known to be contiguous.
-row: Any = _row
-
-
-def on_stack(item: Any, *shape: int) -> Any:
-    """A kernel function that gives an uninitialised array, private to the calling thread."""
-    kind, layout = types.Array(item, len(shape), "C"), np.empty(shape, as_dtype(item))
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        memory = cgutils.alloca_once(builder, context.get_data_type(item), size=layout.size)
-        memory.align = 64
-        lengths, strides = ([*map(_WORD, numbers)] for numbers in (shape, layout.strides))
-        return _array(context, builder, kind, builder.ptrtoint(memory, _WORD), lengths, strides)
-
-    return intrinsic(lambda _: (kind(), generate))

@@ -1,86 +1,204 @@
-"""Chooses between the fused and the torch update, again whenever the model is changed."""
+"""Chooses between a tape and torch for one job, and again whenever the model is changed."""
 
+import contextlib
 import logging
-from typing import TYPE_CHECKING
+import os
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from torch import nn
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from sb3_extras._checks import check_choice
-from sb3_extras._kernels.pacing import ThreadPacer
-from sb3_extras._kernels.support import Unsupported, Watch
-from sb3_extras._learning.fused_update import FusedUpdate
+from sb3_extras._learning.pacing import ThreadPacer
+from sb3_extras._tape import support
+from sb3_extras._tape.optimizers import is_plain_adam
+from sb3_extras._tape.recorder import Recording, Unrecordable, record
+from sb3_extras._tape.tape import Tape
+from sb3_extras._tape.watch import Watch
 
-if TYPE_CHECKING:
-    from sb3_extras._base.algorithm import ExtrasAlgorithm
+PRINT_TAPES = "SB3_EXTRAS_PRINT_TAPES"
 
 _log = logging.getLogger("sb3_extras")
+_TIMED_REPLAYS = 200
+_FIRST_CHECK, _REPLAYS_BETWEEN_CHECKS = 16, 4096  # Of whether the user's code still does the same.
+# Below this size of the largest job (about a 256x256 layer on 96 rows), moving data between two
+# cores costs what the second one gains.
+_LEAST_USEFUL_THREADS = 15
 
-# Above this many parameters, targets included, a GPU is likely to beat one core.
-_LARGEST_FOR_CPU = 2_000_000
+Function = Callable[[], Sequence[Tensor] | None]
+
+
+class Job(NamedTuple):
+    """All that runs in a recording."""
+
+    wish: str  # The model's `backend`.
+    root: nn.Module  # Holds the networks and loose parameters. Its own methods need not run.
+    networks: list[nn.Module]
+    optimizers: list[Optimizer]
+    methods: dict[str, Any]
+
+
+@dataclass
+class _Recorded:
+    function: Function
+    tape: Tape
+    fingerprint: list[object] | None  # Kept for the user's code.
+    replays_until_check: int = _FIRST_CHECK
 
 
 class Backend:
-    def __init__(self, model: "ExtrasAlgorithm") -> None:
-        self._model = model
+    """Call `fuses` before `run`, whenever other code has run since.
+
+    :param name: what it does, for messages.
+    :param announces: whether a fall back to torch is logged.
+    """
+
+    def __init__(self, name: str, announces: bool) -> None:
+        self._name, self._announces = name, announces
         self._announced: set[str] = set()
-        self._seen: tuple[object, ...] = ()
+        self._settings: object = None
         self._watch: Watch | None = None
-        self._fuses = False
-        # Set if the networks are fully understood, whichever backend runs: their ReLU layers.
-        self.plain_relus: list[nn.ReLU] | None = None
-        self.update: FusedUpdate | None = None
+        self._job = Job("torch", nn.Module(), [], [], {})
+        self.is_fused = False
+        self._tapes: dict[Hashable, _Recorded] = {}
+        self._gradients: dict[Any, Any] = {}
+        self._modules: list[nn.Module] = []
+        self.users_code: str | None = None
+        self.has_modes = self.has_dropout = False
         self.pacer = ThreadPacer()
 
-    def __getstate__(self) -> dict[str, object]:
-        """A copy of the model must plan views of its own."""
-        return vars(Backend(self._model))
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of the model must record tapes of its own."""
+        return Backend, (self._name, self._announces)
 
-    def _obstacle(self) -> str | None:
+    @property
+    def tapes(self) -> dict[Hashable, Tape]:
+        return {key: each.tape for key, each in self._tapes.items()}
+
+    def fuses(self, settings: object, job: Callable[[], Job]) -> bool:
+        """`settings` holds whatever the recorded code reads, besides layers and optimizers."""
+        if settings != self._settings or self._watch is None or self._watch.changed():
+            self._choose(job())
+            self._settings = settings
+        return self.is_fused
+
+    def _choose(self, job: Job) -> None:
+        self._job, self._watch, self.is_fused = job, None, False
+        self._tapes, self._gradients = {}, {}
+        check_choice("backend", job.wish, ("auto", "fused", "torch"))
+        layers = [*{module: None for each in job.networks for module in each.modules()}]
+        self._modules = layers if job.root in layers else [job.root, *layers]
+        self.users_code = support.users_code(layers, job.methods)
+        obstacle, kinds = support.obstacle(self._modules), {*map(type, layers)}
+        self.has_dropout = nn.Dropout in kinds
+        self.has_modes = bool(self.users_code or obstacle or kinds & {*support.WITH_MODES})
+        if job.wish != "torch" and obstacle:
+            self._fall_back(obstacle)
+        elif job.wish == "auto" and self.users_code:
+            self._fall_back(
+                f"{self.users_code}. That is 3 to 20 times slower for small networks. If your code "
+                'is a function of its tensors, pass backend="fused" to have it recorded'
+            )
+        else:
+            self.is_fused = job.wish != "torch"
+        self._start_watching()
+
+    def _fall_back(self, reason: str) -> None:
+        self.is_fused = False
+        if self._job.wish == "fused":
+            self._watch = None
+            raise ValueError(f'backend="fused" is not possible, because {reason}')
+        if self._announces and reason not in self._announced:
+            self._announced.add(reason)
+            _log.warning("%s uses the torch backend: %s.", self._name, reason)
+
+    def _start_watching(self) -> None:
+        self._watch = Watch(self._modules, self._job.optimizers)
+        for optimizer in filter(is_plain_adam, self._job.optimizers if self.is_fused else ()):
+            self._watch.include_adam_state(optimizer)
+
+    def forget_tapes(self) -> None:
+        self._tapes = {}
+
+    @contextlib.contextmanager
+    def _modes_kept(self) -> Iterator[None]:
+        modes = [module.training for module in self._modules]
         try:
-            self._model._fused_class.check(self._model)
-        except Unsupported as reason:
-            return str(reason)
-        return None
+            yield
+        finally:
+            for module, mode in zip(self._modules, modes, strict=True):
+                module.training = mode
 
-    def suits_cpu(self) -> bool:
-        size = sum(parameter.numel() for parameter in self._model.policy.parameters())
-        return self._model.backend != "torch" and size < _LARGEST_FOR_CPU and not self._obstacle()
+    def _record(self, function: Function) -> Recording:
+        with self._modes_kept():
+            return record(function)
 
-    def _look(self) -> tuple[object, ...]:
-        model = self._model
-        buffer = vars(model).get("replay_buffer")
-        return model.backend, model.policy, buffer, model._generator, model._optimizers()
+    def _prepare(self, key: Hashable, function: Function) -> bool:
+        """Record `function` as the tape `key`. False says that torch has taken over."""
+        try:
+            if self.users_code:  # Its first call may set things up.
+                self._record(function)
+            recording = self._record(function)
+        except Unrecordable as error:
+            self._fall_back(str(error))
+            return False
+        fingerprint = recording.fingerprint() if self.users_code else None
+        self._tapes[key] = _Recorded(function, Tape(recording, self._gradients), fingerprint)
+        self._tapes[key].tape.is_timed = bool(os.environ.get(PRINT_TAPES))
+        self._start_watching()  # Adam's state may be new.
+        return True
 
-    def fuses(self) -> bool:
-        if self._look() == self._seen and not (self._watch and self._watch.changed()):
-            return self._fuses
-        model = self._model
-        check_choice("backend", model.backend, ("auto", "fused", "torch"))
-        self.update, self._fuses, self._seen = None, False, ()
-        obstacle = self._obstacle()
-        relus = [module for module in model.policy.modules() if type(module) is nn.ReLU]
-        self.plain_relus = None if obstacle else relus
-        if model.backend != "torch":
-            if obstacle is None and (device := model.policy.device).type != "cpu":
-                obstacle = f"the device is {device}"
-            if obstacle and model.backend == "fused":
-                raise ValueError(f'backend="fused" is not possible, because {obstacle}')
-            if obstacle and obstacle not in self._announced:
-                self._announced.add(obstacle)
-                _log.warning("%s uses the torch backend: %s.", type(model).__name__, obstacle)
-            self._fuses = not obstacle
-        self._remember()
-        return self._fuses
+    def run(self, key: Hashable, function: Function) -> list[np.ndarray] | None:
+        """Replay the tape `key`, which is recorded from `function` if there is none yet.
 
-    def _remember(self) -> None:
-        self._seen = self._look()
-        self._watch = Watch(self._model.policy, [*self._model._optimizers().values()])
+        The outputs hold until its next replay. None says that torch has taken over.
+        """
+        recorded = self._tapes.get(key)
+        if recorded is None or (recorded.fingerprint is not None and recorded.tape.has_moved()):
+            if not self._prepare(key, function):
+                return None
+            recorded = self._tapes[key]
+        tape = recorded.tape
+        if recorded.fingerprint is not None:
+            recorded.replays_until_check -= 1
+            if not recorded.replays_until_check:
+                self._check(recorded)
+        if tape.useful_threads < _LEAST_USEFUL_THREADS or (threads := torch.get_num_threads()) == 1:
+            tape.replay()
+        else:
+            start = time.perf_counter()
+            tape.replay(threads if self.pacer.parallel else 1)
+            self.pacer.record(time.perf_counter() - start)
+        if tape.is_timed and tape.timed_replays >= _TIMED_REPLAYS:
+            self._print(key, tape)
+        return tape.outputs
 
-    def current(self, batch_size: int) -> FusedUpdate | None:
-        """The fused update with fresh views, or None if torch is to run."""
-        if not self.fuses():
-            return None
-        if self.update is None or self.update.batch_size != batch_size or self.update.outdated():
-            self.update = self._model._fused_class(self._model, batch_size)
-            self._remember()  # Planning has allocated the buffer and Adam's state.
-        return self.update
+    def _print(self, key: Hashable, tape: Tape) -> None:
+        tape.is_timed = False
+        print(f"{self._name}, tape {key}: {tape.describe()}")
+
+    def _check(self, recorded: _Recorded) -> None:
+        recorded.replays_until_check = _REPLAYS_BETWEEN_CHECKS
+        if self._record(recorded.function).fingerprint() != recorded.fingerprint:
+            self._tapes = {}
+            raise ValueError(
+                f'backend="fused" recorded your code ({self.users_code}), and it now does '
+                "something else, so the latest steps used a frozen number, tensor or branch. Keep "
+                'a number that changes in a tensor, and change it in place, or use backend="torch".'
+            )
+        self._start_watching()  # Their code has run, and may have set attributes.
+
+    def finish(self) -> None:
+        """For the end of `learn`."""
+        if self._watch is None or self._watch.changed():
+            return  # The tapes will be recorded again, and may differ for a good reason.
+        for key, recorded in self._tapes.items():
+            if recorded.tape.is_timed:
+                self._print(key, recorded.tape)
+            if recorded.fingerprint is not None:
+                self._check(recorded)

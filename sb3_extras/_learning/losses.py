@@ -28,12 +28,11 @@ def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
     return (weights * losses).mean()
 
 
-def critic_loss(
-    values: tuple[Tensor, ...], targets: Tensor, weights: Tensor, use_huber: bool
+def critic_losses(
+    values: tuple[Tensor, ...], targets: Tensor, use_huber: bool
 ) -> tuple[Tensor, Tensor]:
-    """The critics' summed loss, and each transition's largest absolute error."""
+    """Each transition's loss, summed over the critics, and its largest absolute error."""
     check_same_shape(values=values[0], targets=targets)
     errors = torch.cat(values, dim=1) - targets
-    losses = huber(errors) if use_huber else errors.square()
-    largest = errors.detach().abs().amax(dim=1, keepdim=True)
-    return weighted_mean(losses.sum(dim=1, keepdim=True), weights), largest
+    losses = huber(errors) if use_huber else errors * errors
+    return losses.sum(dim=1, keepdim=True), errors.detach().abs().amax(dim=1, keepdim=True)

@@ -1,5 +1,6 @@
-"""Running statistics of the observations, kept inside the policy."""
+"""Running statistics of what the updates are given, kept inside the policy."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,11 @@ CLIP = 5.0
 # The variance's floor is relative to the mean, so that observations of any scale are treated
 # alike while float32 rounding noise in a constant entry is not blown up.
 RELATIVE_FLOOR, ABSOLUTE_FLOOR = 1e-12, 1e-36
+# Batch n has the weight _RECENCY / (n - 1 + _RECENCY). A plain mean would be ruled by the first
+# transitions, which are replayed most often. So the statistics follow the buffer, and settle.
+_RECENCY = 8.0
+
+Undo = list[tuple[np.ndarray, np.ndarray]]  # Each changed array, and its values before.
 
 
 def normalizable_keys(space: spaces.Space) -> list[Any]:
@@ -29,16 +35,26 @@ def normalizable_keys(space: spaces.Space) -> list[Any]:
 
 @kernel
 def _accumulate(
-    rows: np.ndarray, mean: np.ndarray, variance: np.ndarray, count: np.ndarray
+    rows: np.ndarray, mean: np.ndarray, variance: np.ndarray, count: np.ndarray, sums: np.ndarray
 ) -> None:
-    """Welford's update."""
+    """Mix in the moments of `rows`. They are summed around the first, so that nothing cancels."""
+    for j in range(len(mean)):
+        sums[0, j] = sums[1, j] = 0
     for i in range(len(rows)):
-        count[0] += 1
         for j in range(len(mean)):
-            before = rows[i, j] - mean[j]
-            mean[j] += before / count[0]
-            spread = before * (rows[i, j] - mean[j]) if count[0] > 1 else 0.0
-            variance[j] += (spread - variance[j]) / count[0]
+            offset = np.float64(rows[i, j]) - np.float64(rows[0, j])
+            sums[0, j] += offset
+            sums[1, j] += offset * offset
+    share = _RECENCY / (count[0] + _RECENCY)
+    count[0] += 1
+    for j in range(len(mean)):
+        offset = sums[0, j] / len(rows)
+        spread, shift = (
+            max(sums[1, j] / len(rows) - offset * offset, 0),
+            rows[0, j] + offset - mean[j],
+        )
+        mean[j] = rows[0, j] + offset - (1 - share) * shift
+        variance[j] = (1 - share) * (variance[j] + share * shift * shift) + share * spread
 
 
 class RunningMoments(nn.Module):
@@ -54,18 +70,28 @@ class RunningMoments(nn.Module):
         self.register_buffer("variance", torch.ones(size, dtype=torch.float64))
         self.register_buffer("count", torch.zeros(1, dtype=torch.float64))
 
-    def update(self, values: np.ndarray) -> None:
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
+        """The statistics stay on the CPU, in float64, which not every device has."""
+        probe = fn(torch.zeros(1))
+        return super()._apply(fn, recurse) if probe.is_cpu and probe.is_shared() else self
+
+    def update(self, values: np.ndarray) -> Undo:
+        """Fit them to one more batch."""
         tensors: list[Any] = [*self._buffers.values()]
-        arrays = [tensor.cpu().numpy() for tensor in tensors]
-        _accumulate(np.ascontiguousarray(values, np.float32).reshape(len(values), -1), *arrays)
-        if not tensors[0].is_cpu:
-            for tensor, array in zip(tensors, arrays, strict=True):
-                tensor.copy_(torch.from_numpy(array))
+        mean, variance, count = arrays = [tensor.numpy() for tensor in tensors]
+        undo = [(array, array.copy()) for array in arrays]
+        rows = np.ascontiguousarray(values, np.float32).reshape(len(values), -1)
+        _accumulate(rows, mean, variance, count, np.empty((2, rows.shape[1])))
+        return undo
 
     def forward(self, values: torch.Tensor) -> torch.Tensor:
         floor = RELATIVE_FLOOR * self.mean * self.mean + ABSOLUTE_FLOOR
-        scaled = (values.flatten(1).double() - self.mean) / torch.sqrt(self.variance + floor)
-        return scaled.float().clamp(-CLIP, CLIP).reshape(values.shape)
+        # In two parts, the mean is as exact as the values, however far from 0 they lie.
+        center = self.mean.float()
+        parts = center, (self.mean - center).float(), (self.variance + floor).rsqrt().float()
+        center, rest, scale = (part.to(values.device) for part in parts)
+        scaled = (values.flatten(1) - center - rest) * scale
+        return scaled.clamp(-CLIP, CLIP).reshape(values.shape)
 
 
 class ObservationNormalizer(nn.Module):
@@ -78,9 +104,14 @@ class ObservationNormalizer(nn.Module):
         self.moments = nn.ModuleList(map(RunningMoments, sizes))
         self.by_key: dict[Any, Any] = dict(zip(self.keys, self.moments, strict=True))
 
-    def update(self, observations: Any) -> None:
-        for key, moments in self.by_key.items():
-            moments.update(observations if key is None else observations[key])
+    def update(self, observations: Any) -> Undo:
+        return [
+            pair
+            for key, moments in self.by_key.items()
+            for pair in moments.update(
+                (observations if key is None else observations[key]).cpu().numpy()
+            )
+        ]
 
     def forward(self, observations: Any) -> Any:
         if not isinstance(observations, dict):

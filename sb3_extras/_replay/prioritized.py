@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from sb3_extras._replay import sum_tree
 from sb3_extras._replay.uniform import UniformReplayBuffer
-from sb3_extras._replay.windows import prioritize
+from sb3_extras._replay.windows import Ring, prioritize
 
 
 class PrioritizedReplayBuffer(UniformReplayBuffer):
@@ -61,15 +61,31 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
             gamma=gamma,
         )
 
-    def _allocate(self) -> None:
-        super()._allocate()
-        self.ring.tree = sum_tree.new_tree(self.buffer_size * self.n_envs)
-        self.ring.highest_priority = np.ones(1)
+    def _priority_arrays(self) -> dict[str, np.ndarray]:
+        tree, old = sum_tree.new_tree(self.buffer_size * self.n_envs), vars(self).get("ring")
+        if old is not None and len(old.tree) == len(tree):
+            return {"tree": old.tree, "highest_priority": old.highest_priority}
+        self._n_prioritized = 0  # Slots.
+        return {"tree": tree, "highest_priority": np.ones(1)}
+
+    def current_ring(self) -> Ring:
+        """Scripts also fill the arrays themselves, and then set `pos` or `full`."""
+        ring, known, size = super().current_ring(), self._n_prioritized, self.size()
+        if size != known and size <= self.buffer_size:
+            first, count = min(size, known) * self.n_envs, abs(size - known) * self.n_envs
+            sum_tree.fill(
+                ring.tree, first, count, ring.highest_priority[0] if size > known else 0.0
+            )
+            self._n_prioritized = size
+        return ring
+
+    def _slot_opened(self) -> None:
+        self._n_prioritized = self.size()
 
     @property
     def priorities(self) -> np.ndarray:
         """A read-only view of the sampling masses, `alpha` applied, in the order of `indices`."""
-        view = sum_tree.leaves(self.ring.tree)[: self.size() * self.n_envs]
+        view = sum_tree.leaves(self.current_ring().tree)[: self.size() * self.n_envs]
         view.flags.writeable = False
         return view
 
@@ -92,11 +108,11 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
             raise ValueError(f"indices must be integers from 0 to {filled - 1}, as `sample` gives")
         indices, errors = indices.astype(np.int64), errors.astype(np.float32)
         settings = float(self.alpha), float(self.eps), float(self.floor)
-        if not prioritize(self.ring, indices, errors, *settings):
+        if not prioritize(self.current_ring(), indices, errors, *settings):
             raise ValueError("A TD error is NaN or infinite, so no priority was changed")
 
     def _restore_priorities(self, priorities: np.ndarray, highest: float) -> None:
-        self.ring.highest_priority[0] = highest
+        self.ring.highest_priority[0], self._n_prioritized = highest, len(priorities) // self.n_envs
         sum_tree.leaves(self.ring.tree)[: len(priorities)] = priorities
         if len(priorities):
             sum_tree.resum_range(self.ring.tree, 0, len(priorities))
@@ -104,6 +120,7 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
     def reset(self) -> None:
         self._restore_priorities(np.zeros_like(self.priorities), 1.0)
         super().reset()
+        self._n_prioritized = 0
 
     def __getstate__(self) -> dict[str, Any]:
         highest = self.ring.highest_priority.item()

@@ -2,18 +2,18 @@
 
 import math
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
+import torch
+from gymnasium import spaces
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_extras._checks import check_choice, check_number, refuse_unused
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._replay.transfer import capacity_for, transfer
 from sb3_extras._replay.uniform import UniformReplayBuffer
-
-if TYPE_CHECKING:
-    from sb3_extras._base.algorithm import ExtrasAlgorithm
 
 _OURS = (UniformReplayBuffer, PrioritizedReplayBuffer)
 _PLAIN = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
@@ -22,36 +22,56 @@ _PROPORTIONAL = {"alpha": 0.6, "beta": DEFAULT_BETA, "eps": 1e-6, "floor": 0.0}
 _LAP = {"alpha": 0.4, "beta": 0.0, "eps": 0.0, "floor": 1.0}
 
 
-def buffer_type(model: "ExtrasAlgorithm") -> type:
-    default = PrioritizedReplayBuffer if model.prioritized_replay else UniformReplayBuffer
-    return model.replay_buffer_class or default
+class ReplaySettings(NamedTuple):
+    """The model's attributes of these names."""
+
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    env: VecEnv | None
+    n_envs: int
+    device: torch.device
+    replay_buffer_class: type | None
+    replay_buffer_kwargs: dict[str, Any]
+    optimize_memory_usage: bool
+    n_steps: int
+    gamma: float
+    prioritized_replay: bool | str
+    priority_alpha: float | None
+    priority_beta: float | None
+    priority_eps: float | None
 
 
-def check_arguments(model: "ExtrasAlgorithm") -> None:
-    check_choice("prioritized_replay", model.prioritized_replay, (True, False, "lap"))
+def buffer_type(settings: ReplaySettings) -> type:
+    default = PrioritizedReplayBuffer if settings.prioritized_replay else UniformReplayBuffer
+    return settings.replay_buffer_class or default
+
+
+def check_arguments(settings: ReplaySettings) -> None:
+    check_choice("prioritized_replay", settings.prioritized_replay, (True, False, "lap"))
     given = {
-        f"priority_{name}": getattr(model, f"priority_{name}") for name in ("alpha", "beta", "eps")
+        f"priority_{name}": getattr(settings, f"priority_{name}")
+        for name in ("alpha", "beta", "eps")
     }
     for name, value in given.items():
         if value is not None:
             check_number(name, value, high=math.inf if name == "priority_eps" else 1)
-    if model.prioritized_replay == "lap":
+    if settings.prioritized_replay == "lap":
         del given["priority_alpha"]
         refuse_unused("LAP has no importance weights and a fixed floor", **given)
-    kind = buffer_type(model)
-    if not (model.prioritized_replay or issubclass(kind, PrioritizedReplayBuffer)):
+    kind = buffer_type(settings)
+    if not (settings.prioritized_replay or issubclass(kind, PrioritizedReplayBuffer)):
         refuse_unused("prioritized_replay is off", **given)
     if issubclass(kind, UniformReplayBuffer):
-        for key in model.replay_buffer_kwargs.keys() & {"n_steps", "gamma", "beta"}:
+        for key in settings.replay_buffer_kwargs.keys() & {"n_steps", "gamma", "beta"}:
             name = "priority_beta" if key == "beta" else key
             raise ValueError(f"Pass {name} to the model, and not {key} in replay_buffer_kwargs")
-    _check_fit(model, kind)
+    _check_fit(settings, kind)
 
 
-def _check_fit(model: "ExtrasAlgorithm", kind: type) -> None:
-    if model.n_steps > 1 and not issubclass(kind, UniformReplayBuffer | NStepReplayBuffer):
-        raise ValueError(f"n_steps={model.n_steps} is not possible with a {kind.__name__}")
-    if model.prioritized_replay and not issubclass(kind, PrioritizedReplayBuffer):
+def _check_fit(settings: ReplaySettings, kind: type) -> None:
+    if settings.n_steps > 1 and not issubclass(kind, UniformReplayBuffer | NStepReplayBuffer):
+        raise ValueError(f"n_steps={settings.n_steps} is not possible with a {kind.__name__}")
+    if settings.prioritized_replay and not issubclass(kind, PrioritizedReplayBuffer):
         warnings.warn(
             f"{kind.__name__} has no priorities, so replay is uniform. Pass "
             "prioritized_replay=False to say that this is intended.",
@@ -59,65 +79,69 @@ def _check_fit(model: "ExtrasAlgorithm", kind: type) -> None:
         )
 
 
-def priority_settings(model: "ExtrasAlgorithm") -> dict[str, float]:
-    settings = dict(_LAP if model.prioritized_replay == "lap" else _PROPORTIONAL)
+def priority_settings(settings: ReplaySettings) -> dict[str, float]:
+    values = dict(_LAP if settings.prioritized_replay == "lap" else _PROPORTIONAL)
     for name in ("alpha", "beta", "eps"):
-        if (value := getattr(model, f"priority_{name}")) is not None:
-            settings[name] = value
-    return settings
+        if (value := getattr(settings, f"priority_{name}")) is not None:
+            values[name] = value
+    return values
 
 
-def new_buffer(model: "ExtrasAlgorithm", size: int) -> Any:
-    kind = buffer_type(model)
-    options: dict[str, Any] = {"optimize_memory_usage": model.optimize_memory_usage}
+def new_buffer(settings: ReplaySettings, size: int) -> Any:
+    kind = buffer_type(settings)
+    options: dict[str, Any] = {"optimize_memory_usage": settings.optimize_memory_usage}
     if issubclass(kind, UniformReplayBuffer | NStepReplayBuffer):
-        options |= {"n_steps": model.n_steps, "gamma": model.gamma}
+        options |= {"n_steps": settings.n_steps, "gamma": settings.gamma}
     if issubclass(kind, PrioritizedReplayBuffer):
-        options |= priority_settings(model)
+        options |= priority_settings(settings)
     if issubclass(kind, HerReplayBuffer):
-        assert model.env is not None, "You must pass an environment when using `HerReplayBuffer`"
-        options["env"] = model.env
-    options |= {"device": model.device, "n_envs": model.n_envs, **model.replay_buffer_kwargs}
-    return kind(size, model.observation_space, model.action_space, **options)
+        assert settings.env is not None, "You must pass an environment when using `HerReplayBuffer`"
+        options["env"] = settings.env
+    options |= {
+        "device": settings.device,
+        "n_envs": settings.n_envs,
+        **settings.replay_buffer_kwargs,
+    }
+    return kind(size, settings.observation_space, settings.action_space, **options)
 
 
-def adopt(model: "ExtrasAlgorithm", loaded: Any, truncate_last_trajectory: bool) -> Any:
+def adopt(settings: ReplaySettings, loaded: Any, truncate_last_trajectory: bool) -> Any:
     """Make a loaded buffer fit the model: its priorities, its number of envs and its device."""
     if not isinstance(loaded, ReplayBuffer):
         raise ValueError(f"The file holds a {type(loaded).__name__}, not a replay buffer")
     for name in ("observation_space", "action_space"):
-        if getattr(loaded, name) != getattr(model, name):
+        if getattr(loaded, name) != getattr(settings, name):
             raise ValueError(
                 f"The buffer's {name} is {getattr(loaded, name)}, "
-                f"but the model's is {getattr(model, name)}"
+                f"but the model's is {getattr(settings, name)}"
             )
-    kind = buffer_type(model)
+    kind = buffer_type(settings)
     if issubclass(kind, UniformReplayBuffer) and type(loaded) in (*_OURS, *_PLAIN, kind):
-        if not _is_as_configured(model, loaded):
-            source, loaded = loaded, new_buffer(model, capacity_for(loaded, model.n_envs))
+        if not _is_as_configured(settings, loaded):
+            source, loaded = loaded, new_buffer(settings, capacity_for(loaded, settings.n_envs))
             transfer(source, loaded)
-    elif loaded.n_envs != model.n_envs:
+    elif loaded.n_envs != settings.n_envs:
         raise ValueError(
             f"This {type(loaded).__name__} was filled by {loaded.n_envs} env(s), "
-            f"but the model has {model.n_envs}"
+            f"but the model has {settings.n_envs}"
         )
     elif type(loaded) is not kind:
-        _check_fit(model, type(loaded))
+        _check_fit(settings, type(loaded))
     if isinstance(loaded, HerReplayBuffer):
-        assert model.env is not None, "You must pass an environment when using `HerReplayBuffer`"
-        loaded.set_env(model.env)
+        assert settings.env is not None, "You must pass an environment when using `HerReplayBuffer`"
+        loaded.set_env(settings.env)
         if truncate_last_trajectory:
             loaded.truncate_last_trajectory()
     elif isinstance(loaded, UniformReplayBuffer) and truncate_last_trajectory:
         loaded.end_episodes()
-    loaded.device = model.device
+    loaded.device = settings.device
     return loaded
 
 
-def _is_as_configured(model: "ExtrasAlgorithm", buffer: Any) -> bool:
-    if buffer.n_envs != model.n_envs or type(buffer) is not buffer_type(model):
+def _is_as_configured(settings: ReplaySettings, buffer: Any) -> bool:
+    if buffer.n_envs != settings.n_envs or type(buffer) is not buffer_type(settings):
         return False
     if not isinstance(buffer, PrioritizedReplayBuffer):
         return True
-    wanted = priority_settings(model) | model.replay_buffer_kwargs
+    wanted = priority_settings(settings) | settings.replay_buffer_kwargs
     return all(getattr(buffer, name) == wanted[name] for name in ("alpha", "eps", "floor"))

@@ -6,7 +6,7 @@ import numpy as np
 
 from sb3_extras._replay.observations import SharedFrames
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
-from sb3_extras._replay.uniform import UniformReplayBuffer
+from sb3_extras._replay.uniform import ARRAYS, UniformReplayBuffer
 from sb3_extras._spaces import by_key
 
 
@@ -36,7 +36,7 @@ def transfer(source: Any, target: UniformReplayBuffer) -> None:
             next_column[part] = seconds[key][next_slots[part], envs[part]]
     if ours:
         target.illegal = np.zeros((*target.illegal.shape[:3], source.illegal.shape[3]), bool)
-    for name in target._ARRAYS:
+    for name in ARRAYS:
         if hasattr(source, name):
             getattr(target, name)[:size] = getattr(source, name)[slots, envs]
     target.cuts[:size] |= last_of_run

@@ -1,8 +1,10 @@
 """The replay buffer of all four algorithms. Saved buffers name this module, so it must stay."""
 
-import functools
+import contextlib
 import math
 import os
+from collections.abc import Iterator
+from operator import attrgetter, is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_extras._checks import is_library_code
 from sb3_extras._kernels.jit import bind
 from sb3_extras._replay.observations import (
     Column,
@@ -23,6 +26,11 @@ from sb3_extras._replay.windows import Ring, Windows, draw, measure, open_slot
 from sb3_extras._spaces import by_key
 
 BUFFER_FORMAT = 1
+
+# The arrays that are indexed by [slot, env], besides the observations: SB3's, and then ours.
+_PUBLIC_ARRAYS = ("actions", "rewards", "dones", "timeouts")
+ARRAYS = (*_PUBLIC_ARRAYS, "cuts", "unusable", "illegal")
+_arrays_of = attrgetter(*ARRAYS, "observations", "next_observations")
 
 
 class Samples(NamedTuple):
@@ -69,8 +77,7 @@ class UniformReplayBuffer(ReplayBuffer):
     observations: Any
     next_observations: Any
     beta = 0.0
-    # The arrays that are indexed by [slot, env], besides the observations.
-    _ARRAYS = ("actions", "rewards", "dones", "timeouts", "cuts", "unusable", "illegal")
+    _generator: np.random.Generator | None = None
 
     def __init__(
         self,
@@ -117,9 +124,7 @@ class UniformReplayBuffer(ReplayBuffer):
             key: new_columns(space, *shape, self.optimize_memory_usage)
             for key, space in by_key(self.observation_space).items()
         }
-        self.observations, self.next_observations = (
-            _without_key({key: pair[side] for key, pair in self.columns.items()}) for side in (0, 1)
-        )
+        self._show_columns()
         scaled = isinstance(self.action_space, spaces.Box)
         action_type = np.float32 if scaled else self.action_space.dtype
         self.actions = np.zeros((*shape, self.action_dim), action_type)
@@ -127,13 +132,62 @@ class UniformReplayBuffer(ReplayBuffer):
         self.cuts = np.zeros(shape, bool)  # The next slot does not continue this episode.
         self.unusable = np.zeros(shape, bool)  # Has weight 0, and is in no other's window.
         self.illegal = np.zeros((*shape, 2, 0), bool)  # Inverted masks of both observations.
-        flat = {name: getattr(self, name).reshape(-1) for name in self._ARRAYS[1:-1]}
-        self.ring = Ring(n_envs=self.n_envs, **flat)
-        self._windows: Windows | None = None
+        self._build_ring()
 
-    @functools.cached_property
-    def _open_slot(self) -> Any:
-        return bind(open_slot, self.ring)
+    def _show_columns(self) -> None:
+        self.observations, self.next_observations = (
+            _without_key({key: pair[side] for key, pair in self.columns.items()}) for side in (0, 1)
+        )
+
+    def _build_ring(self) -> None:
+        flat = {name: getattr(self, name).reshape(-1) for name in ARRAYS[1:-1]}
+        self.ring = Ring(n_envs=self.n_envs, **flat, **self._priority_arrays())
+        self._windows: Windows | None = None
+        self._open_slot: Any = None
+        self._viewed = self._look()
+
+    def _priority_arrays(self) -> dict[str, np.ndarray]:
+        return {"tree": np.zeros(0)}
+
+    def _look(self) -> tuple[Any, ...]:
+        arrays = _arrays_of(self)
+        if type(arrays[-1]) is not dict:
+            return arrays
+        return *arrays, *arrays[-2].values(), *arrays[-1].values()
+
+    def current_ring(self) -> Ring:
+        """Scripts replace SB3's arrays, as in `buffer.rewards = -buffer.rewards`."""
+        if not all(map(is_, self._look(), self._viewed)):
+            self._adopt_arrays()
+        return self.ring
+
+    def _adopt_arrays(self) -> None:
+        def fitted(name: str, values: Any, like: Any) -> Any:
+            shape = (self.buffer_size, self.n_envs, *like.shape[2:])
+            if values is like and like.shape == shape:
+                return like
+            if np.size(values) != math.prod(shape) or len(values) != shape[0]:
+                raise ValueError(
+                    f"The buffer's {name} must have shape {shape}, not {np.shape(values)}"
+                )
+            return np.ascontiguousarray(values, like.dtype).reshape(shape)
+
+        before = dict(zip(ARRAYS, self._viewed, strict=False))
+        arrays = {name: fitted(name, getattr(self, name), before[name]) for name in _PUBLIC_ARRAYS}
+        now, then = by_key(self.observations), by_key(self.next_observations)
+        self.columns = {
+            key: (
+                fitted("observations", now[key], old),
+                fitted("next_observations", then[key], next_old),
+            )
+            for key, (old, next_old) in self.columns.items()
+        }
+        self._show_columns()
+        for name in ARRAYS[len(_PUBLIC_ARRAYS) :]:  # Ours follow a new `buffer_size`.
+            if len(own := getattr(self, name)) != self.buffer_size:
+                arrays[name] = np.zeros((self.buffer_size, *own.shape[1:]), own.dtype)
+        vars(self).update(arrays)
+        self._build_ring()
 
     def add(
         self,
@@ -144,7 +198,8 @@ class UniformReplayBuffer(ReplayBuffer):
         done: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
-        slot = self.pos
+        slot, ring = self.pos, self.current_ring()
+        self._open_slot = self._open_slot or bind(open_slot, ring)
         for key, (column, next_column) in self.columns.items():
             _put(column, slot, obs if key is None else obs[key])
             _put(next_column, slot, next_obs if key is None else next_obs[key])
@@ -156,6 +211,10 @@ class UniformReplayBuffer(ReplayBuffer):
             self.illegal[slot] = False
         self.pos = (slot + 1) % self.buffer_size
         self.full = self.full or self.pos == 0
+        self._slot_opened()
+
+    def _slot_opened(self) -> None:
+        """Called after each `add`."""
 
     def _mask_latest(self, masks: np.ndarray, next_masks: np.ndarray, known: np.ndarray) -> None:
         """Add masks to the newest slot. A transition whose next mask is not `known` is not used."""
@@ -170,20 +229,32 @@ class UniformReplayBuffer(ReplayBuffer):
         if self.size():
             self.cuts[self.pos - 1] = True
 
-    def _sampling_arguments(self, env: VecNormalize | None, reward_scale: float) -> tuple[Any, ...]:
+    def sampling_arguments(self, env: VecNormalize | None) -> tuple[Any, ...]:
         """Two for `draw`, and the rest for `measure`."""
         if not (filled := self.size() * self.n_envs):
             raise ValueError("Cannot sample from an empty replay buffer")
-        clip = math.inf
+        if filled > self.rewards.size:
+            raise ValueError("The buffer's pos or buffer_size lies beyond the end of its arrays")
+        scale, clip = 1.0, math.inf
         if env is not None and env.norm_reward:
-            clip = reward_scale * env.clip_reward
-            reward_scale /= math.sqrt(env.ret_rms.var + env.epsilon)
+            scale, clip = 1 / math.sqrt(env.ret_rms.var + env.epsilon), float(env.clip_reward)
         gamma = 1.0 if self.gamma is None else float(self.gamma)
-        return filled, float(self.beta), self.pos, self.n_steps, gamma, reward_scale, clip
+        return filled, float(self.beta), self.pos, self.n_steps, gamma, scale, clip
 
-    def _observe(self, indices: np.ndarray, side: int, env: VecNormalize | None) -> Any:
+    def observations_at(self, indices: np.ndarray, side: int, env: VecNormalize | None) -> Any:
         raw = _without_key({key: _take(pair[side], indices) for key, pair in self.columns.items()})
         return self._normalize_obs(raw, env)
+
+    def masks_at(self, indices: np.ndarray, side: int) -> np.ndarray:
+        return ~self.illegal[(*np.divmod(indices, self.n_envs), side)]
+
+    @contextlib.contextmanager
+    def drawing_from(self, generator: np.random.Generator) -> Iterator[None]:
+        self._generator = generator
+        try:
+            yield
+        finally:
+            del self._generator
 
     def sample(  # type: ignore[override]
         self,
@@ -193,47 +264,64 @@ class UniformReplayBuffer(ReplayBuffer):
         generator: np.random.Generator | None = None,
     ) -> Samples:
         """Draw with `generator`, or else with NumPy's global one. `discounts` needs `gamma`."""
-        arguments = self._sampling_arguments(env, 1.0)
+        ring, arguments = self.current_ring(), self.sampling_arguments(env)
         if self._windows is None or len(self._windows.draws) != batch_size:
             self._windows = Windows.of_size(batch_size)
-        windows, on_cpu = self._windows, self.device.type == "cpu"
-        windows.draws[:] = (generator or np.random).random(batch_size)
-        draw(self.ring, windows, *arguments[:2])
-        measure(self.ring, windows, *arguments[2:])
+        self._windows.draws[:] = (generator or self._generator or np.random).random(batch_size)
+        draw(ring, self._windows, *arguments[:2])
+        self._drawn_slots = self._windows.indices // self.n_envs
+        return self._get_samples(self._drawn_slots, env)
 
-        def tensor(array: np.ndarray) -> torch.Tensor:
-            values = torch.from_numpy(array)
-            return values if on_cpu else values.to(self.device)
+    def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> Samples:  # type: ignore[override]
+        """As in SB3, `batch_inds` are slots. Unless `sample` drew them, their envs are random."""
+        ring, windows = self.current_ring(), self._windows
+        if windows is None or batch_inds is not vars(self).get("_drawn_slots"):
+            windows = Windows.of_size(len(batch_inds))
+            envs = np.random.randint(self.n_envs, size=len(batch_inds))
+            windows.indices[:] = np.arange(self.buffer_size)[batch_inds] * self.n_envs + envs
+            windows.weights[:] = ~self.unusable.reshape(-1)[windows.indices]
+        scales_itself = not is_library_code(self._normalize_reward)
+        measure(ring, windows, *self.sampling_arguments(None if scales_itself else env)[2:])
+        rewards = windows.rewards[:, None].copy()
 
-        def per_transition(values: np.ndarray) -> torch.Tensor:
-            return tensor(values.reshape(-1, 1).copy())
+        def column(values: np.ndarray) -> torch.Tensor:
+            return self.to_torch(values[:, None].copy(), False)
 
         def observe(indices: np.ndarray, side: int) -> PyTorchObs:
-            values = self._observe(indices, side, env)
-            if isinstance(values, dict):
-                return {key: tensor(value) for key, value in values.items()}
-            return tensor(values)
+            values = by_key(self.observations_at(indices, side, env))
+            return _without_key({key: self.to_torch(part, False) for key, part in values.items()})
 
         def masks(indices: np.ndarray, side: int) -> torch.Tensor | None:
-            if not self.illegal.size:
-                return None
-            return tensor(~self.illegal[(*np.divmod(indices, self.n_envs), side)])
+            return self.to_torch(self.masks_at(indices, side), False) if self.illegal.size else None
 
         return Samples(
             observations=observe(windows.indices, 0),
-            actions=tensor(_take(self.actions, windows.indices)),
+            actions=self.to_torch(_take(self.actions, windows.indices), False),
             next_observations=observe(windows.last, 1),
-            dones=per_transition(windows.terminals),
-            rewards=per_transition(windows.rewards),
-            discounts=None if self.gamma is None else per_transition(windows.discounts),
-            weights=per_transition(windows.weights),
+            dones=column(windows.terminals),
+            rewards=self.to_torch(
+                self._normalize_reward(rewards, env) if scales_itself else rewards, False
+            ),
+            discounts=None if self.gamma is None else column(windows.discounts),
+            weights=column(windows.weights),
             indices=windows.indices.copy(),
             action_masks=masks(windows.indices, 0),
             next_action_masks=masks(windows.last, 1),
         )
 
+    def latest_lengths(self, batch_size: int) -> np.ndarray | int:
+        """How many steps each window of the latest sample has, as far as is known."""
+        windows = self._windows
+        return windows.lengths if windows and len(windows.lengths) == batch_size else self.n_steps
+
+    def to_torch(self, array: np.ndarray, copy: bool = True) -> torch.Tensor:
+        if copy or self.device.type != "cpu":
+            return super().to_torch(array, copy)
+        return torch.from_numpy(array)
+
     def _stored_arrays(self) -> dict[Any, np.ndarray]:
-        arrays: dict[Any, np.ndarray] = {name: getattr(self, name) for name in self._ARRAYS}
+        self.current_ring()
+        arrays: dict[Any, np.ndarray] = {name: getattr(self, name) for name in ARRAYS}
         for key, pair in self.columns.items():
             for side, column in enumerate(pair):
                 arrays[key, side] = column.frames if isinstance(column, SharedFrames) else column
@@ -241,8 +329,8 @@ class UniformReplayBuffer(ReplayBuffer):
 
     def __getstate__(self) -> dict[str, Any]:
         """Views of the filled part only, which pickle writes without copying."""
-        derived = {*self._ARRAYS, "observations", "next_observations", "columns"}
-        derived |= {"ring", "_windows", "_open_slot"}
+        derived = {*ARRAYS, "observations", "next_observations", "columns"}
+        derived |= {"ring", "_windows", "_open_slot", "_viewed", "_drawn_slots", "_n_prioritized"}
         return {
             "format": BUFFER_FORMAT,
             "attributes": {name: v for name, v in vars(self).items() if name not in derived},

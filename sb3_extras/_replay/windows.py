@@ -28,13 +28,14 @@ class Windows(Struct):
     last: Integers
     rewards: Vector
     discounts: Vector  # gamma ** steps taken, and 0 where the episode terminated.
+    lengths: Vector  # The steps taken.
     terminals: Vector
     weights: Vector
 
     @classmethod
     def of_size(cls, size: int) -> "Windows":
         integers = {name: np.zeros(size, np.int64) for name in ("indices", "last")}
-        names = ("rewards", "discounts", "terminals", "weights")
+        names = ("rewards", "discounts", "lengths", "terminals", "weights")
         return cls(draws=np.zeros(size), **integers, **{n: np.zeros(size, "f") for n in names})
 
 
@@ -87,6 +88,7 @@ def measure(
             reward = ring.rewards[index] * reward_scale
             total += discount * min(max(reward, -reward_clip), reward_clip)
             discount *= gamma
+            windows.lengths[i] = step + 1
             if step == n_steps - 1 or ring.dones[index] or ring.cuts[index]:
                 break
             following = index + ring.n_envs - (capacity if index + ring.n_envs >= capacity else 0)

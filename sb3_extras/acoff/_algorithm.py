@@ -11,9 +11,8 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
-from torch import Tensor
 
-from sb3_extras._base.algorithm import ExtrasAlgorithm, Figures
+from sb3_extras._base.algorithm import explaining_keywords
 from sb3_extras._checks import (
     Clip,
     Rate,
@@ -22,14 +21,13 @@ from sb3_extras._checks import (
     refuse_unused,
     whole_number,
 )
-from sb3_extras._learning.losses import critic_loss, td_target
-from sb3_extras._learning.torch_update import Batch, batch_from, follow
-from sb3_extras.acoff import _losses as losses
-from sb3_extras.acoff._fused import FusedACOff
-from sb3_extras.acoff._fused_policy import mirror
+from sb3_extras._learning.batch import Batch, batch_from
+from sb3_extras._learning.feed import Noise
+from sb3_extras._networks.normalizer import Undo
+from sb3_extras._saving.model_file import global_generators_untouched
+from sb3_extras.acoff._networks import drawn_actions
+from sb3_extras.acoff._update import Update
 from sb3_extras.acoff.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
-
-_DISCRETE_ENTROPY_SHARE = 0.5
 
 
 class ActorAnalysis(NamedTuple):
@@ -41,7 +39,7 @@ class ActorAnalysis(NamedTuple):
     advantages: np.ndarray
 
 
-class ACOff(ExtrasAlgorithm):
+class ACOff(Update):
     """An actor-critic for Box, Discrete, MultiDiscrete and MultiBinary actions.
 
     It takes the arguments of SB3's `SAC`, the shared ones of docs/arguments.md, and:
@@ -62,26 +60,10 @@ class ACOff(ExtrasAlgorithm):
     }
     _file_name = "ACOff"
     _action_spaces = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-    _fused_class = FusedACOff
     _clip_parts: ClassVar = {"actor": "pi", "critic": "qf", "value_net": "qf"}
     _aliases = ("actor", "critic", "critic_target", "value_net", "log_ent_coef")
 
-    actor: Any
-    critic: Any
-    critic_target: Any
-    value_net: Any
-    log_ent_coef: Tensor
-    ent_coef: str | float
-    target_update_interval: int
-    target_entropy: str | float
-    qf_learning_rate: Rate | None
-    log_std_learning_rate: Rate | None
-    baseline: str | None
-    normalize_advantage: bool
-    n_action_samples: Any
-    normalize_rewards: bool
-    noise_correlation: float
-
+    @explaining_keywords
     def __init__(
         self,
         policy: str | type[BasePolicy],
@@ -131,7 +113,54 @@ class ACOff(ExtrasAlgorithm):
         normalize_rewards: bool = True,
         noise_correlation: float = 0.0,
     ) -> None:
-        self._configure(locals())
+        super().__init__(
+            policy,
+            env,
+            learning_rate=learning_rate,
+            buffer_size=buffer_size,
+            learning_starts=learning_starts,
+            batch_size=batch_size,
+            tau=tau,
+            gamma=gamma,
+            train_freq=train_freq,
+            gradient_steps=gradient_steps,
+            action_noise=action_noise,
+            replay_buffer_class=replay_buffer_class,
+            replay_buffer_kwargs=replay_buffer_kwargs,
+            optimize_memory_usage=optimize_memory_usage,
+            n_steps=n_steps,
+            use_sde=use_sde,
+            sde_sample_freq=sde_sample_freq,
+            use_sde_at_warmup=use_sde_at_warmup,
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            policy_kwargs=policy_kwargs,
+            verbose=verbose,
+            seed=seed,
+            device=device,
+            backend=backend,
+            prioritized_replay=prioritized_replay,
+            priority_alpha=priority_alpha,
+            priority_beta=priority_beta,
+            priority_eps=priority_eps,
+            action_repeat=action_repeat,
+            random_steps=random_steps,
+            normalize_observations=normalize_observations,
+            max_grad_norm=max_grad_norm,
+            max_grad_value=max_grad_value,
+        )
+        self.ent_coef = ent_coef
+        self.target_update_interval = target_update_interval
+        self.target_entropy = target_entropy
+        self.qf_learning_rate = qf_learning_rate
+        self.log_std_learning_rate = log_std_learning_rate
+        self.baseline = baseline
+        self.normalize_advantage = normalize_advantage
+        self.n_action_samples = n_action_samples
+        self.normalize_rewards = normalize_rewards
+        self.noise_correlation = noise_correlation
+        if _init_setup_model:
+            self._setup_new_model()
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -147,6 +176,8 @@ class ACOff(ExtrasAlgorithm):
         )
         if self.n_action_samples != "all":
             self.n_action_samples = whole_number("n_action_samples", self.n_action_samples, 1)
+            total = self.batch_size * self.n_action_samples
+            whole_number("batch_size times n_action_samples", total, 1)
         elif not isinstance(self.action_space, spaces.Discrete):
             raise ValueError('n_action_samples="all" is possible for Discrete actions only')
         if self.baseline == "mean" and self.n_action_samples == 1:
@@ -194,128 +225,60 @@ class ACOff(ExtrasAlgorithm):
         return {
             "actor": self.actor.optimizer,
             "critic": self.critic.optimizer,
-            "value_net": self.value_net.optimizer,
             "log_ent_coef": self.policy.ent_coef_optimizer,
+            "value_net": self.value_net.optimizer,
         }
+
+    @property
+    def ent_coef_optimizer(self) -> torch.optim.Optimizer | None:
+        """As in SAC, None if `ent_coef` is fixed."""
+        return self.policy.ent_coef_optimizer if isinstance(self.ent_coef, str) else None
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         optimizers = [f"{name}.optimizer" for name in ("actor", "critic", "value_net")]
         return ["policy", *optimizers, "policy.ent_coef_optimizer"], []
 
-    def _store_transition(self, replay_buffer: Any, *outcome: Any) -> None:
-        super()._store_transition(replay_buffer, *outcome)
-        rewards, dones = outcome[2:4]
-        self.policy.reward_moments.update(rewards)
+    def _store_transition(
+        self,
+        replay_buffer: ReplayBuffer,
+        buffer_action: np.ndarray,
+        new_obs: np.ndarray | dict[str, np.ndarray],
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
         if self.noise_correlation and dones.any():
             self._acting_noise.restart(dones)
 
-    def _reward_scale(self) -> float:
-        if not self.normalize_rewards:
-            return 1.0
-        moments = self.policy.reward_moments
-        return 1 / (math.sqrt(moments.variance.item() + moments.mean.item() ** 2) or 1.0)
-
-    def _act(self, masks: np.ndarray | None) -> np.ndarray:
+    def _act(self, observations: Any, masks: np.ndarray | None) -> np.ndarray:
         noise = self._acting_noise()
         if not self._actions.continuous:
             noise = scipy.special.ndtr(noise)
-        fused: Any = self._backend.update
-        if fused:
-            return fused.act(self._last_obs, noise, masks)
-        with torch.no_grad():
-            legal = None if masks is None else torch.tensor(masks, device=self.device)
-            distribution = self.actor(self._last_obs_tensor(), legal)
-            draws = distribution.draw(torch.tensor(noise[:, None], device=self.device))
-            return distribution.actions(draws)[:, 0].cpu().numpy()
+        return self._infer(self.actor, drawn_actions, observations, noise, masks)
 
-    def _fill_noise(self, out: np.ndarray, per_state: int) -> np.ndarray:
-        if self._actions.continuous:
-            self._generator.standard_normal(out=out, dtype=np.float32)
-            mirror(out.reshape(-1, per_state, self._actions.size))
-            return out
-        return self._generator.random(out=out, dtype=np.float32)
+    def _needs_own_acting(self) -> str | None:
+        return "noise_correlation" if self.noise_correlation else None
 
-    def _draw(self, distribution: Any, size: int, per_state: int | str) -> tuple[Tensor, Tensor]:
-        """Draws for each of `size` states, and the share that each has in the state's mean."""
-        if isinstance(per_state, str):
-            every = torch.arange(self._actions.n_choices, device=self.device)
-            return every.expand(size, -1)[:, :, None], distribution.probabilities[:, 0].detach()
-        noise = np.zeros((size, per_state, self._actions.size), np.float32)
-        draws = distribution.draw(
-            torch.tensor(self._fill_noise(noise, per_state), device=self.device)
+    def _fit_statistics(self, batch: Batch) -> Undo:
+        rewards = self._feed.rewards_per_step(self.replay_buffer)
+        return super()._fit_statistics(batch) + self.policy.reward_moments.update(rewards)
+
+    def _draws(self, batch_size: int, per_state: int) -> np.ndarray:
+        shape = (batch_size, per_state, self._actions.size)
+        if not self._actions.continuous:
+            return self._generator.random(shape, np.float32)
+        normal = self._generator.standard_normal(shape, np.float32)
+        if per_state > 1:  # In opposite pairs, V's error cancels for the mean's gradient.
+            np.negative(normal[:, :-1:2], out=normal[:, 1::2])
+        return normal
+
+    def _draw_noise(self, batch_size: int) -> tuple[Noise, Noise]:
+        per_state = self.n_action_samples
+        for_target = None if self.critic.by_action else self._draws(batch_size, 1)
+        return for_target, None if isinstance(per_state, str) else self._draws(
+            batch_size, per_state
         )
-        return draws, torch.full((size, per_state), 1 / per_state, device=self.device)
-
-    def _entropy_target(self) -> tuple[float, float]:
-        """A constant, and a share of the highest entropy that the legal actions allow."""
-        if not isinstance(self.target_entropy, str):
-            return float(self.target_entropy), 0.0
-        if self._actions.continuous:
-            return -float(self._actions.size), 0.0
-        return 0.0, _DISCRETE_ENTROPY_SHARE
-
-    def _torch_update(self, batch: Batch) -> tuple[Tensor, Figures]:
-        size, observations = len(batch.rewards), batch.observations
-        with torch.no_grad():
-            following = self.actor(batch.next_observations, batch.next_action_masks)
-            draws, shares = self._draw(following, size, "all" if self.critic.by_action else 1)
-            twins = torch.stack(
-                self.critic_target(batch.next_observations, following.actions(draws))
-            )
-            next_values = twins.amin(dim=0) if self._actions.continuous else twins.mean(dim=0)
-            targets = td_target(
-                batch.rewards, batch.discounts, losses.expectation(next_values, shares)
-            )
-        values = self.critic(observations, batch.actions[:, None])
-        loss, errors = critic_loss(values, targets, batch.weights, self.prioritized_replay == "lap")
-        self._descend("critic", loss)
-        figures = {"critic_loss": loss}
-
-        distribution = self.actor(observations, batch.action_masks)
-        draws, shares = self._draw(distribution, size, self.n_action_samples)
-        with torch.no_grad():
-            (advantages,) = self.critic(observations, distribution.actions(draws), count=1)
-            expected = losses.expectation(advantages, shares)
-        if self.baseline == "value":
-            advantages = advantages - self._fit_baseline(observations, expected, figures)
-        elif self.baseline == "mean":
-            advantages = advantages - expected
-        figures["advantage_std"] = losses.spread(advantages, shares)[1]
-        if self.normalize_advantage:
-            advantages = losses.standardize(advantages, shares)
-
-        tuned = isinstance(self.ent_coef, str)
-        ent_coef = self.log_ent_coef.detach().exp()[0] if tuned else loss.new_tensor(self.ent_coef)
-        entropy = distribution.entropy(draws).mean()
-        score_loss = losses.score_function_loss(distribution.log_prob(draws), advantages, shares)
-        figures |= {
-            "actor_loss": score_loss - ent_coef * entropy,
-            "entropy": entropy,
-            "ent_coef": ent_coef,
-        }
-        if self._actions.continuous:
-            figures["std"] = distribution.log_std.exp().mean()
-        self._descend("actor", figures["actor_loss"])
-        if tuned:
-            self._tune_ent_coef(distribution, entropy.detach())
-        if self._n_updates % self.target_update_interval == 0:
-            follow(self.critic, self.critic_target, self.tau)
-        return errors, {f"train/{name}": value for name, value in figures.items()}
-
-    def _fit_baseline(self, observations: Any, expected: Tensor, figures: Figures) -> Tensor:
-        """Regress V on Q at the current actor's actions. Returns V as it was before the step."""
-        predicted = self.value_net(observations)
-        figures["value_loss"] = (predicted - expected).square().mean()
-        self._descend("value_net", figures["value_loss"])
-        figures["explained_variance"] = losses.explained_variance(predicted.detach(), expected)
-        return predicted.detach()
-
-    def _tune_ent_coef(self, distribution: Any, entropy: Tensor) -> None:
-        target, share_of_max = self._entropy_target()
-        if share_of_max:
-            target = share_of_max * distribution.max_entropy().mean()
-        self._descend("log_ent_coef", (self.log_ent_coef * (entropy - target)).sum())
-        self.log_ent_coef.data.clamp_(losses.LOG_ENT_COEF_MIN, losses.LOG_ENT_COEF_MAX)
 
     @torch.no_grad()
     def analyze_actor(self, batch_size: int = 256, n_action_samples: int = 16) -> ActorAnalysis:
@@ -323,7 +286,14 @@ class ACOff(ExtrasAlgorithm):
 
         Values are in the rewards' own units, and not standardised. Training is not disturbed.
         """
-        batch = batch_from(self, self.replay_buffer.sample(batch_size, env=self._vec_normalize_env))
+        with global_generators_untouched():  # SB3's buffers and noise draw from those.
+            np.random.seed(seed := np.random.SeedSequence().generate_state(1)[0])
+            torch.default_generator.manual_seed(int(seed))
+            return self._analyze(batch_size, n_action_samples)
+
+    def _analyze(self, batch_size: int, n_action_samples: int) -> ActorAnalysis:
+        samples = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
+        batch = batch_from(samples, self._actions, self.gamma)
         self.policy.set_training_mode(False)
         distribution = self.actor(batch.observations, batch.action_masks)
         random = torch.randn if self._actions.continuous else torch.rand

@@ -1,6 +1,6 @@
 """The actor's two kinds of distribution. Draws have shape (batch, samples, action size).
 
-Both turn given noise into draws, so that the backends can be fed the same randomness.
+Both turn given noise into draws, so that a loss draws nothing itself.
 """
 
 import torch
@@ -9,6 +9,11 @@ from torch.nn import functional
 
 LOG_STD_MIN, LOG_STD_MAX = -8.0, 2.0
 HALF_LOG_TAU = 0.9189385332046727  # log(2 pi) / 2
+
+
+def _log_slope(draws: Tensor) -> Tensor:
+    """log(1 - tanh(x)^2), in a form that stays finite."""
+    return 2 * (draws.tanh().abs().log1p() - draws.abs())
 
 
 class SquashedGaussian:
@@ -34,8 +39,12 @@ class SquashedGaussian:
 
     def entropy(self, draws: Tensor) -> Tensor:
         """The Gaussian's own, plus the squashing's log-slope estimated at the draws."""
-        log_slope = 2 * (draws.tanh().abs().log1p() - draws.abs())
-        return (self.log_std + 0.5 + HALF_LOG_TAU + log_slope).sum(dim=2).mean(dim=1)
+        return (self.log_std + 0.5 + HALF_LOG_TAU + _log_slope(draws)).sum(dim=2).mean(dim=1)
+
+    def log_density(self, normal: Tensor) -> Tensor:
+        """Of the squashed actions that `normal` gives, with gradients that pass through them."""
+        terms = 0.5 * normal.square() + self.log_std + HALF_LOG_TAU + _log_slope(self.draw(normal))
+        return -terms.sum(dim=2)
 
 
 class Categoricals:
@@ -55,10 +64,10 @@ class Categoricals:
 
     def draw(self, uniform: Tensor) -> Tensor:
         cumulative = self.probabilities.detach().cumsum(dim=2)[:, None]
-        passed = (cumulative <= uniform[..., None]).sum(dim=3)
+        passed = (cumulative <= uniform[..., None]).float().sum(dim=3)
         # Rounding can leave the total below the draw, which must not reach an illegal choice.
-        numbers = torch.arange(self.legal.shape[2], device=uniform.device)
-        return torch.minimum(passed, (numbers * self.legal).amax(dim=2)[:, None])
+        numbers = torch.arange(self.legal.shape[2], device=uniform.device).float()
+        return torch.minimum(passed, (numbers * self.legal).amax(dim=2)[:, None]).long()
 
     def actions(self, draws: Tensor) -> Tensor:
         return draws
@@ -73,7 +82,7 @@ class Categoricals:
         return -(self.probabilities * self.log_probabilities).sum(dim=(1, 2))
 
     def max_entropy(self) -> Tensor:
-        return self.legal.sum(dim=2).log().sum(dim=1)
+        return self.legal.float().sum(dim=2).log().sum(dim=1)
 
 
 Distribution = SquashedGaussian | Categoricals

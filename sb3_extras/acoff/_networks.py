@@ -10,6 +10,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
 
+from sb3_extras._networks.policy import Predictor
 from sb3_extras._spaces import ActionFormat
 from sb3_extras.acoff._distributions import Categoricals, Distribution, SquashedGaussian
 
@@ -42,7 +43,7 @@ class _Head(BaseModel):
         ]
 
 
-class Actor(_Head):
+class Actor(_Head, Predictor):
     """For a Box, the log std is a free vector, plus `net`'s second half if it has one."""
 
     def __init__(self, policy: Any, extractor: BaseFeaturesExtractor, make: NetworkFactory) -> None:
@@ -60,6 +61,44 @@ class Actor(_Head):
             return Categoricals(outputs, self._actions.choices.tolist(), masks)
         offsets = outputs[:, size:] if outputs.shape[1] > size else 0
         return SquashedGaussian(outputs[:, :size], self.log_std + offsets)
+
+    @property
+    def squash_output(self) -> bool:
+        return self._actions.continuous
+
+    def _fresh_noise(self, distribution: Distribution) -> Tensor:
+        random = torch.randn if self._actions.continuous else torch.rand
+        mode = distribution.mode()
+        return random(len(mode), 1, self._actions.size, device=mode.device)
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
+        return self._predict_masked(observation, deterministic, None)
+
+    def _predict_masked(self, observation: Any, deterministic: bool, masks: Any) -> Tensor:
+        distribution = self(observation, masks)
+        if deterministic:
+            return distribution.mode()
+        return distribution.actions(distribution.draw(self._fresh_noise(distribution)))[:, 0]
+
+    def get_action_dist_params(self, obs: PyTorchObs) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """As SAC's: the mean and log std before squashing, and no further arguments."""
+        if not isinstance(distribution := self(obs), SquashedGaussian):
+            raise ValueError("Discrete actions have no mean and std: use actor(obs).probabilities")
+        return distribution.mean[:, 0], distribution.log_std[:, 0], {}
+
+    def action_log_prob(self, obs: PyTorchObs) -> tuple[Tensor, Tensor]:
+        """As SAC's: an action for each row, as the critics take it, and its log probability."""
+        distribution = self(obs)
+        draws = distribution.draw(noise := self._fresh_noise(distribution))
+        is_gaussian = isinstance(distribution, SquashedGaussian)
+        log_probs = distribution.log_density(noise) if is_gaussian else distribution.log_prob(draws)
+        return distribution.actions(draws)[:, 0], log_probs[:, 0]
+
+
+def drawn_actions(actor: Actor, obs: PyTorchObs, noise: Tensor, masks: Tensor | None) -> Tensor:
+    """One flat action per row of `noise`."""
+    distribution = actor(obs, masks)
+    return distribution.actions(distribution.draw(noise[:, None]))[:, 0]
 
 
 class Critic(_Head):
@@ -79,16 +118,26 @@ class Critic(_Head):
     def forward(
         self, obs: PyTorchObs, actions: Tensor, count: int | None = None
     ) -> tuple[Tensor, ...]:
-        """The first `count` networks' values, (batch, n), for actions of shape (batch, n, size)."""
+        """The first `count` networks' values, (batch, n), for actions of shape (batch, n, size).
+
+        As in SAC, actions of shape (batch, size) give columns.
+        """
         features, networks = self.features(obs), [*self.q_networks][:count]
+        if actions.ndim < 3:
+            actions = actions.reshape(len(features), 1, self._actions.size)
         if self.by_action:
-            return tuple(network(features).gather(1, actions[:, :, 0]) for network in networks)
+            return tuple(net(features).gather(1, actions[:, :, 0].long()) for net in networks)
         if not self._actions.continuous:
             choices = torch.as_tensor(self._actions.choices, device=actions.device)
-            one_hot = features.new_zeros(*actions.shape[:2], self.action_inputs)
-            actions = one_hot.scatter_(2, actions + choices.cumsum(0) - choices, 1.0)
+            places = (actions.float() + (choices.cumsum(0) - choices).float()).long()
+            actions = features.new_zeros(*actions.shape[:2], self.action_inputs).scatter(
+                2, places, 1.0
+            )
         inputs = torch.cat([features[:, None].expand(-1, actions.shape[1], -1), actions], dim=2)
         return tuple(network(inputs.flatten(0, 1)).view(actions.shape[:2]) for network in networks)
+
+    def q1_forward(self, obs: PyTorchObs, actions: Tensor) -> Tensor:
+        return self(obs, actions, count=1)[0]
 
 
 class Baseline(_Head):

@@ -138,13 +138,7 @@ class MlpPolicy(ExtrasPolicy):
         return self._predict_masked(observation, deterministic, None)
 
     def _predict_masked(self, observation: Any, deterministic: bool, masks: Any) -> Tensor:
-        distribution = self.actor(observation, masks)
-        mode = distribution.mode()
-        if deterministic:
-            return mode
-        random = torch.randn if self._actions.continuous else torch.rand
-        noise = random(len(mode), 1, self._actions.size, device=mode.device)
-        return distribution.actions(distribution.draw(noise))[:, 0]
+        return self.actor._predict_masked(observation, deterministic, masks)
 
 
 class CnnPolicy(MlpPolicy):

@@ -10,13 +10,15 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
-from torch import Tensor
+from torch import Tensor, nn
 
-from sb3_extras._base.algorithm import ExtrasAlgorithm, Figures
+from sb3_extras._base.algorithm import ExtrasAlgorithm, explaining_keywords
 from sb3_extras._checks import Clip, Rate, check_number, whole_number
-from sb3_extras._learning.losses import critic_loss
-from sb3_extras._learning.torch_update import Batch, follow
-from sb3_extras.delayed_td3._fused import FusedTD3
+from sb3_extras._learning.batch import Batch
+from sb3_extras._learning.feed import Noise
+from sb3_extras._learning.losses import critic_losses, weighted_mean
+from sb3_extras._learning.steps import live
+from sb3_extras._learning.updater import Metrics
 from sb3_extras.delayed_td3._losses import clipped_double_target, smoothed_actions
 from sb3_extras.delayed_td3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
@@ -38,7 +40,7 @@ class DelayedTD3(ExtrasAlgorithm):
     _stock_policies: ClassVar = {getattr(td3, name): name for name in policy_aliases}
     _file_name = "DelayedTD3"
     _action_spaces = (spaces.Box,)
-    _fused_class = FusedTD3
+    _losses = ("td_loss", "actor_loss")
     _clip_parts: ClassVar = {"actor": "pi", "critic": "qf"}
     _aliases = ("actor", "actor_target", "critic", "critic_target")
     _own_noise: ClassVar = {"memory": 0.0, "sigma": 0.1}
@@ -47,11 +49,8 @@ class DelayedTD3(ExtrasAlgorithm):
     actor_target: Any
     critic: Any
     critic_target: Any
-    policy_delay: int
-    target_policy_noise: float
-    target_noise_clip: float
-    qf_learning_rate: Rate | None
 
+    @explaining_keywords
     def __init__(
         self,
         policy: str | type[BasePolicy],
@@ -68,7 +67,7 @@ class DelayedTD3(ExtrasAlgorithm):
         replay_buffer_class: type[ReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
         optimize_memory_usage: bool = False,
-        n_steps: int = 1,
+        n_steps: int | None = 1,
         policy_delay: int = 2,
         target_policy_noise: float = 0.2,
         target_noise_clip: float = 0.5,
@@ -92,7 +91,45 @@ class DelayedTD3(ExtrasAlgorithm):
         max_grad_value: Clip = None,
         qf_learning_rate: Rate | None = None,
     ) -> None:
-        self._configure(locals())
+        super().__init__(
+            policy,
+            env,
+            learning_rate=learning_rate,
+            buffer_size=buffer_size,
+            learning_starts=learning_starts,
+            batch_size=batch_size,
+            tau=tau,
+            gamma=gamma,
+            train_freq=train_freq,
+            gradient_steps=gradient_steps,
+            action_noise=action_noise,
+            replay_buffer_class=replay_buffer_class,
+            replay_buffer_kwargs=replay_buffer_kwargs,
+            optimize_memory_usage=optimize_memory_usage,
+            n_steps=n_steps,
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            policy_kwargs=policy_kwargs,
+            verbose=verbose,
+            seed=seed,
+            device=device,
+            backend=backend,
+            prioritized_replay=prioritized_replay,
+            priority_alpha=priority_alpha,
+            priority_beta=priority_beta,
+            priority_eps=priority_eps,
+            action_repeat=action_repeat,
+            random_steps=random_steps,
+            normalize_observations=normalize_observations,
+            max_grad_norm=max_grad_norm,
+            max_grad_value=max_grad_value,
+        )
+        self.policy_delay = policy_delay
+        self.target_policy_noise = target_policy_noise
+        self.target_noise_clip = target_noise_clip
+        self.qf_learning_rate = qf_learning_rate
+        if _init_setup_model:
+            self._setup_new_model()
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -111,37 +148,50 @@ class DelayedTD3(ExtrasAlgorithm):
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "actor.optimizer", "critic.optimizer"], []
 
-    def _act(self, masks: np.ndarray | None) -> np.ndarray:
-        fused: Any = self._backend.update
-        if fused:
-            return fused.act(self._last_obs)
-        with torch.no_grad():
-            return self.policy._predict(self._last_obs_tensor()).cpu().numpy()
+    def _act(self, observations: Any, masks: np.ndarray | None) -> np.ndarray:
+        return self._infer(self.policy.actor, nn.Module.__call__, observations)
 
-    def _target_noise(self, out: np.ndarray) -> np.ndarray:
-        if self.target_policy_noise and self.target_noise_clip:
-            self._generator.standard_normal(out=out, dtype=np.float32)
-        return out
+    def _settings(self) -> tuple[Any, ...]:
+        networks = self.actor, self.actor_target, self.critic, self.critic_target
+        return networks, self.td_loss, self.actor_loss, self.prioritized_replay
 
-    def _torch_update(self, batch: Batch) -> tuple[Tensor, Figures]:
+    def _draw_noise(self, batch_size: int) -> tuple[Noise, Noise]:
+        if not (self.target_policy_noise and self.target_noise_clip):
+            return None, None
+        return self._generator.standard_normal((batch_size, self._actions.size), np.float32), None
+
+    def _is_due(self) -> bool:
+        return self._n_updates % self.policy_delay == 0
+
+    def _update(self, batch: Batch, is_due: bool) -> tuple[Tensor, Metrics]:
+        losses, td_errors = self.td_loss(batch)
+        metrics = {"critic_loss": weighted_mean(losses, batch.weights)}
+        self._step("critic", metrics["critic_loss"])
+        if is_due:
+            metrics["actor_loss"] = self.actor_loss(batch)
+            self._step("actor", metrics["actor_loss"])
+            self._polyak_update(self.critic, self.critic_target)
+            self._polyak_update(self.actor, self.actor_target)
+        return td_errors, metrics
+
+    def td_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Each transition's loss and TD error, as columns. Override it for another loss.
+
+        The loss is summed over the critics, and the error is their largest. `batch.noise` is
+        standard normal, and smooths the target's action.
+        """
         with torch.no_grad():
-            draws = self._target_noise(np.zeros(batch.actions.shape, np.float32))
-            noise = torch.tensor(draws, device=self.device) * self.target_policy_noise
             next_actions = self.actor_target(batch.next_observations)
-            next_actions = smoothed_actions(next_actions, noise, self.target_noise_clip)
+            if batch.noise is not None:
+                noise = batch.noise * live(lambda: self.target_policy_noise)
+                next_actions = smoothed_actions(
+                    next_actions, noise, live(lambda: self.target_noise_clip)
+                )
             next_values = self.critic_target(batch.next_observations, next_actions)
             targets = clipped_double_target(batch.rewards, batch.discounts, next_values)
-
         values = self.critic(batch.observations, batch.actions)
-        loss, errors = critic_loss(values, targets, batch.weights, self.prioritized_replay == "lap")
-        self._descend("critic", loss)
-        figures = {"train/critic_loss": loss}
+        return critic_losses(values, targets, use_huber=self.prioritized_replay == "lap")
 
-        if self._n_updates % self.policy_delay == 0:
-            actions = self.actor(batch.observations)
-            actor_loss = -self.critic.q1_forward(batch.observations, actions).mean()
-            self._descend("actor", actor_loss)
-            figures["train/actor_loss"] = actor_loss
-            follow(self.critic, self.critic_target, self.tau)
-            follow(self.actor, self.actor_target, self.tau)
-        return errors, figures
+    def actor_loss(self, batch: Batch) -> Tensor:
+        """The deterministic policy gradient, through the first critic. It may be overridden."""
+        return -self.critic.q1_forward(batch.observations, self.actor(batch.observations)).mean()

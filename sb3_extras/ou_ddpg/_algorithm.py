@@ -9,6 +9,7 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
+from sb3_extras._base.algorithm import explaining_keywords
 from sb3_extras._checks import Clip, Rate, check_number
 from sb3_extras.delayed_td3 import DelayedTD3
 from sb3_extras.ou_ddpg.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
@@ -38,10 +39,7 @@ class OUDDPG(DelayedTD3):
     _file_name = "OUDDPG"
     _own_noise: ClassVar = {"memory": 1 - _THETA, "sigma": _SIGMA}
 
-    noise_scale: float
-    noise_decay: float
-    noise_floor: float
-
+    @explaining_keywords
     def __init__(
         self,
         policy: str | type[BasePolicy],
@@ -88,8 +86,49 @@ class OUDDPG(DelayedTD3):
             _FLOOR,
         ):
             raise ValueError("noise_scale, _decay and _floor have no effect with action_noise=None")
-        self.policy_delay, self.target_policy_noise, self.target_noise_clip = 1, 0.0, 0.0
-        self._configure(locals())
+        super().__init__(
+            policy,
+            env,
+            learning_rate=learning_rate,
+            buffer_size=buffer_size,
+            learning_starts=learning_starts,
+            batch_size=batch_size,
+            tau=tau,
+            gamma=gamma,
+            train_freq=train_freq,
+            gradient_steps=gradient_steps,
+            action_noise=action_noise,
+            replay_buffer_class=replay_buffer_class,
+            replay_buffer_kwargs=replay_buffer_kwargs,
+            optimize_memory_usage=optimize_memory_usage,
+            n_steps=n_steps,
+            tensorboard_log=tensorboard_log,
+            policy_kwargs=policy_kwargs,
+            verbose=verbose,
+            seed=seed,
+            device=device,
+            stats_window_size=stats_window_size,
+            backend=backend,
+            prioritized_replay=prioritized_replay,
+            priority_alpha=priority_alpha,
+            priority_beta=priority_beta,
+            priority_eps=priority_eps,
+            action_repeat=action_repeat,
+            random_steps=random_steps,
+            normalize_observations=normalize_observations,
+            max_grad_norm=max_grad_norm,
+            max_grad_value=max_grad_value,
+            qf_learning_rate=qf_learning_rate,
+            policy_delay=1,
+            target_policy_noise=0.0,
+            target_noise_clip=0.0,
+            _init_setup_model=False,
+        )
+        self.noise_scale = noise_scale
+        self.noise_decay = noise_decay
+        self.noise_floor = noise_floor
+        if _init_setup_model:
+            self._setup_new_model()
 
     def _check_arguments(self) -> None:
         super()._check_arguments()

@@ -13,15 +13,16 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import LinearSchedule
 from torch import Tensor
 
-from sb3_extras._base.algorithm import ExtrasAlgorithm, Figures
-from sb3_extras._checks import Clip, Rate, check_choice, check_number, whole_number
-from sb3_extras._kernels.native import Random
+from sb3_extras._acting.exploration import epsilon_greedy
+from sb3_extras._base.algorithm import ExtrasAlgorithm, explaining_keywords
+from sb3_extras._checks import Clip, Rate, check_choice, check_number, is_library_code, whole_number
+from sb3_extras._learning.batch import Batch
+from sb3_extras._learning.feed import Noise
 from sb3_extras._learning.losses import huber, weighted_mean
-from sb3_extras._learning.torch_update import Batch, follow
+from sb3_extras._learning.updater import Metrics
 from sb3_extras._networks.policy import ExtrasPolicy
-from sb3_extras.per_dqn._fused import FusedDQN, epsilon_greedy
-from sb3_extras.per_dqn._losses import best_legal, categorical_target, double_q_target
-from sb3_extras.per_dqn._networks import NoisyLinear, with_noise
+from sb3_extras.per_dqn._losses import best_legal, categorical_target, double_q_target, of_actions
+from sb3_extras.per_dqn._networks import noisy_layers, noisy_values, with_noise
 from sb3_extras.per_dqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 _ZETA_EXPONENT, _LONGEST_HOLD = 2.0, 10_000  # Those of the ez-greedy paper.
@@ -44,19 +45,14 @@ class PERDQN(ExtrasAlgorithm):
     _stock_policies: ClassVar = {getattr(dqn, name): name for name in policy_aliases}
     _file_name = "PERDQN"
     _action_spaces = (spaces.Discrete,)
-    _fused_class = FusedDQN
+    _losses = ("td_loss",)
     _clip_parts: ClassVar = {"q_net": "qf"}
     _aliases = ("q_net", "q_net_target")
 
     q_net: Any
     q_net_target: Any
-    target_update_interval: int
-    exploration_fraction: float
-    exploration_initial_eps: float
-    exploration_final_eps: float
-    double_q: bool
-    ez_greedy: bool
 
+    @explaining_keywords
     def __init__(
         self,
         policy: str | type[BasePolicy],
@@ -100,7 +96,46 @@ class PERDQN(ExtrasAlgorithm):
     ) -> None:
         self.exploration_rate = 0.0
         self._n_calls = 0
-        self._configure(locals())
+        super().__init__(
+            policy,
+            env,
+            learning_rate=learning_rate,
+            buffer_size=buffer_size,
+            learning_starts=learning_starts,
+            batch_size=batch_size,
+            tau=tau,
+            gamma=gamma,
+            train_freq=train_freq,
+            gradient_steps=gradient_steps,
+            replay_buffer_class=replay_buffer_class,
+            replay_buffer_kwargs=replay_buffer_kwargs,
+            optimize_memory_usage=optimize_memory_usage,
+            n_steps=n_steps,
+            max_grad_norm=max_grad_norm,
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            policy_kwargs=policy_kwargs,
+            verbose=verbose,
+            seed=seed,
+            device=device,
+            backend=backend,
+            prioritized_replay=prioritized_replay,
+            priority_alpha=priority_alpha,
+            priority_beta=priority_beta,
+            priority_eps=priority_eps,
+            action_repeat=action_repeat,
+            random_steps=random_steps,
+            normalize_observations=normalize_observations,
+            max_grad_value=max_grad_value,
+        )
+        self.target_update_interval = target_update_interval
+        self.exploration_fraction = exploration_fraction
+        self.exploration_initial_eps = exploration_initial_eps
+        self.exploration_final_eps = exploration_final_eps
+        self.double_q = double_q
+        self.ez_greedy = ez_greedy
+        if _init_setup_model:
+            self._setup_new_model()
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -112,11 +147,12 @@ class PERDQN(ExtrasAlgorithm):
             check_number(name, getattr(self, name), high=1)
         for name in ("double_q", "ez_greedy"):
             check_choice(name, getattr(self, name), (True, False))
-        if self.ez_greedy and self._overrides("explore"):
+        if self.ez_greedy and not is_library_code(self.explore):
             raise ValueError("ez_greedy belongs to the default `explore`, which is overridden")
 
     def _setup_model(self) -> None:
         super()._setup_model()
+        self._exploring = np.zeros(self.n_envs, bool)
         start, end = self.exploration_initial_eps, self.exploration_final_eps
         fraction = self.exploration_fraction
         self.exploration_schedule = LinearSchedule(start if fraction else end, end, fraction or 1)
@@ -130,43 +166,39 @@ class PERDQN(ExtrasAlgorithm):
                 stacklevel=2,
             )
 
-    def _overrides(self, method: str) -> bool:
-        return getattr(getattr(self, method), "__func__", None) is not getattr(PERDQN, method)
-
     def _optimizers(self) -> dict[str, torch.optim.Optimizer]:
         return {"q_net": self.policy.optimizer}
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []
 
-    def _noise(self, networks: torch.nn.Module, rows: int) -> Any:
-        noisy = getattr(self.q_net, "noisy", False)
-        layers = [m for m in networks.modules() if isinstance(m, NoisyLinear)] if noisy else []
-        return with_noise(layers, self._generator, rows)
+    def _normal_draws(self, rows: int, *networks: torch.nn.Module) -> Noise:
+        if not vars(self.q_net).get("noisy"):
+            return None
+        count = sum(layer.n_draws for layer in noisy_layers(*networks))
+        return self._generator.standard_normal((rows, count), np.float32)
 
-    def _act(self, masks: np.ndarray | None) -> np.ndarray:
-        fused: Any = self._backend.update
-        if fused:
-            chosen, self._exploring = fused.act(self._last_obs, masks)
-            return chosen
-        with torch.no_grad(), self._noise(self.q_net, self.n_envs):
-            values = self.q_net(self._last_obs_tensor()).cpu().numpy()
+    def _act(self, observations: Any, masks: np.ndarray | None) -> np.ndarray:
+        noise = self._normal_draws(self.n_envs, self.q_net)
+        values = self._infer(self.q_net, noisy_values, observations, noise)
         chosen = np.asarray(self.explore(values, masks)).reshape(self.n_envs, 1)
         if masks is not None and not self._actions.allows(masks, chosen).all():
             raise ValueError("`explore` chose an action that the mask forbids")
         return chosen
+
+    def _needs_own_acting(self) -> str | None:
+        in_use = {"ez_greedy": self.ez_greedy, "noisy": getattr(self.q_net, "noisy", False)}
+        in_use["An overridden `explore`"] = not is_library_code(self.explore)
+        return next((name for name, is_on in in_use.items() if is_on), None)
 
     def explore(self, q_values: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:
         """Choose each env's action, counted from 0. Override it for another exploration rule.
 
         Both arguments have shape (envs, actions). The default is epsilon-greedy in each env.
         """
-        values = np.ascontiguousarray(q_values, np.float32)
-        illegal = np.zeros_like(values) if action_masks is None else (~action_masks).astype("f")
-        chosen, self._exploring = np.zeros((len(values), 1), np.int64), np.zeros(len(values), bool)
-        random, epsilon = Random.of(self._generator), float(self.exploration_rate)
-        epsilon_greedy(random, values, illegal, epsilon, chosen, self._exploring)
-        return chosen[:, 0]
+        epsilon = self.exploration_rate
+        chosen, self._exploring = epsilon_greedy(q_values, action_masks, epsilon, self._generator)
+        return chosen
 
     def _hold_durations(self, at_random: bool) -> np.ndarray | int | None:
         if not self.ez_greedy:
@@ -177,13 +209,22 @@ class PERDQN(ExtrasAlgorithm):
     def _on_step(self) -> None:
         self._n_calls += 1
         if self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
-            fused: Any = self._backend.current(self.batch_size)
-            if fused:
-                fused.update_target(self.tau)
-            else:
-                follow(self.q_net, self.q_net_target, self.tau)
+            self._run_recorded("target", lambda: self._polyak_update(self.q_net, self.q_net_target))
         self.exploration_rate = self.exploration_schedule(self._current_progress_remaining)
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
+
+    def _settings(self) -> tuple[Any, ...]:
+        return self.q_net, self.q_net_target, self.td_loss, self.double_q
+
+    def _draw_noise(self, batch_size: int) -> tuple[Noise, Noise]:
+        return self._normal_draws(1, self.q_net, self.q_net_target), None
+
+    def _update(self, batch: Batch, is_due: bool) -> tuple[Tensor, Metrics]:
+        with with_noise(noisy_layers(self.q_net, self.q_net_target), batch.noise):
+            losses, td_errors = self.td_loss(batch)
+        loss = weighted_mean(losses, batch.weights)
+        self._step("q_net", loss)
+        return td_errors, {"loss": loss}
 
     def td_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Each transition's loss and TD error, as columns. Override it for another loss.
@@ -202,40 +243,26 @@ class PERDQN(ExtrasAlgorithm):
         return huber(errors), errors
 
     def _categorical_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        rows, atoms = torch.arange(len(batch.actions), device=self.device), self.q_net.atoms
+        atoms = self.q_net.atoms
         with torch.no_grad():
             following = self.q_net_target.outputs(batch.next_observations).softmax(dim=2)
             chooser = self.q_net(batch.next_observations) if self.double_q else following @ atoms
-            best = best_legal(chooser, batch.next_action_masks)[:, 0]
-            target = categorical_target(
-                batch.rewards, batch.discounts, following[rows, best], atoms
-            )
-        predicted = self.q_net.outputs(batch.observations)[rows, batch.actions[:, 0]].log_softmax(1)
+            best = of_actions(following, best_legal(chooser, batch.next_action_masks))
+            target = categorical_target(batch.rewards, batch.discounts, best, atoms)
+        predicted = of_actions(self.q_net.outputs(batch.observations), batch.actions).log_softmax(1)
         divergence = (torch.xlogy(target, target) - target * predicted).sum(dim=1, keepdim=True)
         return divergence, divergence
 
-    def _torch_update(self, batch: Batch) -> tuple[Tensor, Figures]:
-        with self._noise(self.policy, 1):
-            losses, errors = self.td_loss(batch)
-        loss = weighted_mean(losses, batch.weights)
-        self._descend("q_net", loss)
-        return errors.detach(), {"train/loss": loss}
-
-    def predict(
-        self,
-        observation: Any,
-        state: tuple[np.ndarray, ...] | None = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
-        action_masks: np.ndarray | None = None,
+    def _predict(
+        self, observation: Any, state: Any, episode_start: Any, deterministic: bool, masks: Any
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """Greedy if `deterministic`, and otherwise epsilon-greedy. It never repeats an action."""
-        chosen, state = super().predict(observation, state, episode_start, True, action_masks)
+        chosen, state = super()._predict(observation, state, episode_start, True, masks)
         if deterministic:
             return chosen, state
         # Seeded from NumPy's global generator, as SB3's coin is, and not from training's own.
         generator, count = np.random.default_rng(np.random.randint(2**31)), chosen.size
-        masks = None if action_masks is None else self._actions.read_masks(action_masks, count)
+        masks = None if masks is None else self._actions.read_masks(masks, count)
         at_random = self._actions.to_env(self._actions.uniform(generator, count, masks))
         exploring = generator.random(chosen.shape) < self.exploration_rate
         return np.where(exploring, at_random.reshape(chosen.shape), chosen), state

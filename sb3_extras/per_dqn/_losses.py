@@ -14,6 +14,11 @@ def best_legal(q_values: Tensor, masks: Tensor | None) -> Tensor:
     return q_values.argmax(dim=1, keepdim=True)
 
 
+def of_actions(per_action: Tensor, actions: Tensor) -> Tensor:
+    """From (batch, actions, atoms) to (batch, atoms), for a column of actions."""
+    return per_action.gather(1, actions[:, :, None].expand(-1, -1, per_action.shape[2]))[:, 0]
+
+
 def double_q_target(
     rewards: Tensor,
     discounts: Tensor,
@@ -44,4 +49,4 @@ def categorical_target(
     upper_share = (position - below).clamp(0, 1) * next_probabilities
     target = torch.zeros_like(next_probabilities)
     target.scatter_add_(1, below.long(), next_probabilities - upper_share)
-    return target.scatter_add_(1, below.long() + 1, upper_share)
+    return target.scatter_add_(1, (below + 1).long(), upper_share)

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.dqn.policies import QNetwork
@@ -28,6 +27,10 @@ class NoisyLinear(nn.Linear):
         self.bias_sigma = nn.Parameter(torch.full_like(self.bias, sigma))
         self.noise: Tensor | None = None
 
+    @property
+    def n_draws(self) -> int:
+        return self.in_features + self.out_features
+
     def forward(self, inputs: Tensor) -> Tensor:
         outputs = super().forward(inputs)
         if self.noise is None:
@@ -39,22 +42,29 @@ class NoisyLinear(nn.Linear):
 
 
 @contextlib.contextmanager
-def with_noise(
-    layers: list[NoisyLinear], generator: np.random.Generator, rows: int
-) -> Iterator[None]:
-    """Fresh noise inside the block: one draw for the whole batch, or one for each of its rows."""
-    for layer in layers:
-        draws = generator.standard_normal(
-            (rows, layer.in_features + layer.out_features), np.float32
+def with_noise(layers: list[NoisyLinear], normal: Tensor | None) -> Iterator[None]:
+    """`normal` holds the layers' draws side by side, in one row for all inputs or one for each."""
+    if normal is not None:
+        parts = (normal.sign() * normal.abs().sqrt()).split(
+            [each.n_draws for each in layers], dim=1
         )
-        layer.noise = torch.tensor(
-            np.sign(draws) * np.sqrt(np.abs(draws)), device=layer.weight.device
-        )
+        for layer, part in zip(layers, parts, strict=True):
+            layer.noise = part
     try:
         yield
     finally:
         for layer in layers:
             layer.noise = None
+
+
+def noisy_layers(*networks: nn.Module) -> list[NoisyLinear]:
+    modules = (m for each in networks if getattr(each, "noisy", False) for m in each.modules())
+    return [module for module in modules if isinstance(module, NoisyLinear)]
+
+
+def noisy_values(network: nn.Module, observations: PyTorchObs, normal: Tensor | None) -> Tensor:
+    with with_noise(noisy_layers(network), normal):
+        return network(observations)
 
 
 class RainbowQNetwork(QNetwork):

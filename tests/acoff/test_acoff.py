@@ -58,7 +58,7 @@ def test_the_baseline_lowers_the_variance_of_the_actor_s_gradient(actions):
     model = small(ACOff, Offset(actions), learning_rate=0, qf_learning_rate=1e-2, **options).learn(
         400
     )
-    model.backend, model._own_schedules, variances = "torch", {}, {}
+    model.qf_learning_rate, variances = 0, {}
     for model.baseline in ("value", None):
         gradients = []
         for _ in range(40):
@@ -125,7 +125,7 @@ def test_separate_and_custom_networks():
     layers = model.actor.net[0], model.critic.q_networks[0][0], model.value_net.net[0]
     assert [layer.out_features for layer in layers] == [4, 5, 7]
     before = layers[2].weight.clone()
-    assert model.learn(12).active_backend == "torch"
+    assert model.learn(12).active_backend == "fused"
     assert not torch.equal(layers[2].weight, before)
 
 

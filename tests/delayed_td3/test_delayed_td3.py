@@ -6,7 +6,7 @@ from gymnasium import spaces
 from torch import nn, tensor
 
 from sb3_extras import DelayedTD3
-from sb3_extras._learning.losses import critic_loss
+from sb3_extras._learning.losses import critic_losses, weighted_mean
 from sb3_extras.delayed_td3._losses import clipped_double_target, smoothed_actions
 from tests.support import BOX, Random, small
 
@@ -17,9 +17,9 @@ def test_targets_and_loss_by_hand():
     targets = clipped_double_target(torch.ones(2, 1), tensor([[0.5], [0]]), twins)
     assert targets.tolist() == [[2], [1]]
     weights = tensor([[1.0], [0.5]])
-    loss, errors = critic_loss(twins, targets, weights, use_huber=False)
-    assert (loss, errors.tolist()) == ((4 + 49 / 2) / 2, [[2], [7]])
-    assert critic_loss(twins, targets, weights, use_huber=True)[0] == (1.5 + 6.5 / 2) / 2
+    losses, errors = critic_losses(twins, targets, use_huber=False)
+    assert (weighted_mean(losses, weights), errors.tolist()) == ((4 + 49 / 2) / 2, [[2], [7]])
+    assert critic_losses(twins, targets, use_huber=True)[0].tolist() == [[1.5], [6.5]]
 
 
 def test_updates_equal_stock_td3_s(backend):

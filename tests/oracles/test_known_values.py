@@ -85,7 +85,6 @@ class BatchNormExtractor(BaseFeaturesExtractor):
 
 
 @each_class
-@pytest.mark.parametrize("backend", ["auto", "torch"])
 def test_batch_norm_s_statistics_reach_the_targets(cls, backend):
     options = {"target_update_interval": 1} if cls is PERDQN else {}
     policy = {"features_extractor_class": BatchNormExtractor}

@@ -53,7 +53,7 @@ SHARED = {
     "priorities": {"prioritized_replay": True, "priority_alpha": 0.8, "n_steps": 3},
     "lap": {"prioritized_replay": "lap", "policy": {"activation_fn": nn.Tanh}},
     "clipping": {"max_grad_norm": 0.1, "max_grad_value": 0.03},
-    "adamw": {"policy": ADAMW, "may_fall_back": True},
+    "adamw": {"policy": ADAMW},
 }
 OWN = {
     PERDQN: {
@@ -61,10 +61,9 @@ OWN = {
         "masks": {"masked": True, "actions": ONE_OF_FOUR},
         "single-masks": {"masked": True, "double_q": False},
         "dueling": {"policy": {"dueling": True}},
-        "noisy": {"policy": {"noisy": True}, "may_fall_back": True},
-        "categorical": {"policy": {"n_atoms": 11}, "double_q": False, "may_fall_back": True},
-        "rainbow": {"policy": RAINBOW, "masked": True, "may_fall_back": True}
-        | SHARED["priorities"],
+        "noisy": {"policy": {"noisy": True}},
+        "categorical": {"policy": {"n_atoms": 11}, "double_q": False},
+        "rainbow": {"policy": RAINBOW, "masked": True} | SHARED["priorities"],
     },
     DelayedTD3: {
         "delay": {"policy_delay": 3, "qf_learning_rate": 0.003, "target_noise_clip": 0.1},
@@ -173,9 +172,6 @@ def assert_near(actual, expected, name):
     ],
 )
 def test_updates_match_the_oracle(cls, case, backend):
-    case = dict(case)
-    if case.pop("may_fall_back", False) and backend == "fused":
-        backend = "auto"
     model, learner = model_and_oracle(cls, backend, **case)
     buffer, generator = copy.deepcopy((model.replay_buffer, model._generator))
     for n_updates in BURSTS:

@@ -136,13 +136,13 @@ def test_overriding_the_loss_selects_torch():
     )
 
 
-def test_overriding_exploration_selects_torch():
+def test_an_overridden_explore_is_called_and_the_update_stays_fused():
     class Last(PERDQN):
         def explore(self, q_values, action_masks):
             return np.full(len(q_values), 2)
 
     env = Random()
-    assert small(Last, env, random_steps=0).learn(15).active_backend == "torch"
+    assert small(Last, env, random_steps=0).learn(15).active_backend == "fused"
     assert np.unique(env.taken).tolist() == [2]
     with pytest.raises(ValueError, match="mask forbids"):
         small(Last, Masked()).learn(100)

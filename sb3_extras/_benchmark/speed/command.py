@@ -47,7 +47,6 @@ def time_workload(name: str, warm_up: int, rounds: int) -> dict[str, list[float]
     }
     if len(cores) > 1:
         contestants["fused, two cores"] = ("ours", cores, "fused")
-    contestants["fused, BLAS"] = ("ours", cores[:1], "blas")
     if "sbx" in libraries:
         contestants["sbx"] = ("sbx", cores[:1], None)
     with contextlib.ExitStack() as stack:

@@ -19,8 +19,8 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from sb3_extras import PrioritizedReplayBuffer
 from sb3_extras._benchmark.speed.workloads import WORKLOADS, build, microseconds_per_step
+from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 
 Figures = dict[str, list[float]]
 

@@ -8,7 +8,6 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -16,8 +15,6 @@ import torch
 from stable_baselines3.common.noise import NormalActionNoise
 from threadpoolctl import threadpool_limits
 from torch.utils.flop_counter import FlopCounterMode
-
-from sb3_extras._kernels import native
 
 
 @dataclass(frozen=True)
@@ -100,16 +97,11 @@ def warm_up(workload: Workload, library: str, steps: int, core: int) -> None:
 
 
 def time_round(steps: int, cores: list[int], backend: str | None) -> float:
-    """`backend` may also be "blas": fused, but without the sparse kernel."""
     pin_to(cores)
-    with contextlib.ExitStack() as stack:
-        if backend:
-            _model.backend = "fused" if backend == "blas" else backend
-            _model._backend.update = None  # Has the products planned anew.
-        if backend == "blas":
-            stack.enter_context(mock.patch.object(native, "sparse_kernel_suits_cpu", lambda: False))
-        microseconds_per_step(_model, steps // 4)  # Refills the caches after the last contestant.
-        return microseconds_per_step(_model, steps)
+    if backend:
+        _model.backend = backend
+    microseconds_per_step(_model, steps // 4)  # Refills the caches after the last contestant.
+    return microseconds_per_step(_model, steps)
 
 
 def dense_floor(core: int) -> float:

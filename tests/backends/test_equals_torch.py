@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3
-from sb3_extras._kernels import native
+from sb3_extras._kernels import processor
 from tests.support import (
     BOX,
     CLASSES,
@@ -28,6 +29,12 @@ MIXED = spaces.Dict(
     d=spaces.MultiDiscrete([2, 3]),
 )
 SEVERAL = spaces.MultiDiscrete([3, 2, 4], start=[-1, 0, 5])
+
+
+def with_dropout():
+    return nn.Sequential(nn.ELU(), nn.Dropout(0.2))
+
+
 SHARED = [
     {},
     {"prioritized_replay": True, "n_steps": 3, "priority_alpha": 0.8},
@@ -41,9 +48,14 @@ SHARED = [
     {"observations": spaces.Box(0, 1, (40,), np.float64), "optimize_memory_usage": True},
     {"vec_normalize": True, "n_steps": 2},
     {"blas": True},
+    {"policy_kwargs": {"activation_fn": nn.GELU, "optimizer_class": torch.optim.RMSprop}},
+    {"policy_kwargs": {"activation_fn": with_dropout, "optimizer_kwargs": {"weight_decay": 0.1}}},
+    {"policy_kwargs": {"activation_fn": nn.RReLU, "optimizer_kwargs": {"amsgrad": True}}},
+    {"replay_buffer_class": ReplayBuffer, "prioritized_replay": False},
 ]
 OWN = [
     (PERDQN, {"double_q": False}),
+    (PERDQN, {"policy_kwargs": {"noisy": True, "n_atoms": 7, "dueling": True}}),
     (PERDQN, {"policy_kwargs": {"dueling": True}}),
     (PERDQN, {"actions": spaces.Discrete(20, start=-1, dtype=np.int32)}),
     (PERDQN, {"masked": True, "tau": 0.1, "target_update_interval": 1}),
@@ -79,10 +91,11 @@ def filled_model(
 def test_updates_agree(cls, options, monkeypatch):
     options = dict(options)
     if options.pop("blas", False):
-        monkeypatch.setattr(native, "sparse_kernel_suits_cpu", lambda: False)
+        monkeypatch.setattr(processor, "HAS_VECTOR_FMA", False)
     fused, plain = (filled_model(cls, backend, **options) for backend in ("fused", "torch"))
     before = learner_state(plain)
     for model in (fused, plain):
+        np.random.seed(0)  # SB3's buffer draws from it.
         for _ in range(8):
             model.train(5)
             model._on_step()

@@ -1,0 +1,296 @@
+"""The part of the base class that SB3's loop asks for actions, and hands transitions to."""
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any, ClassVar
+
+import numpy as np
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
+from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, TrainFreq
+from stable_baselines3.common.vec_env import VecEnv
+from torch import Tensor, nn
+
+from sb3_extras._acting.collector import Collector, Infos, UnfitValue, unfit_env
+from sb3_extras._acting.exploration import CorrelatedNoise
+from sb3_extras._base.training import Training
+from sb3_extras._checks import is_library_code
+from sb3_extras._learning.backend import Backend
+from sb3_extras._learning.inference import Inference
+from sb3_extras._networks.policy import Predictor
+from sb3_extras._replay.uniform import UniformReplayBuffer
+from sb3_extras._spaces import by_key
+
+# Through these SB3 chooses an action. We take a quicker way only while none is the user's.
+_POLICY_METHODS = ("predict", "_predict", "obs_to_tensor", "scale_action", "unscale_action")
+_choosers_of = attrgetter("predict", *(f"policy.{name}" for name in _POLICY_METHODS))
+
+
+class Collecting(Training):
+    """A subclass gives `_act`."""
+
+    _excluded: ClassVar = ["_inference", "_choosers_seen", "_users_chooser", "_acts_in_predict"]
+
+    action_repeat: int
+    random_steps: int | None
+    _mid_step: bool
+    _acts_in_predict = False
+
+    def _act(self, observations: Any, masks: np.ndarray | None) -> np.ndarray:
+        """One flat row of actions per env, as the networks see them."""
+        raise NotImplementedError
+
+    def _needs_own_acting(self) -> str | None:
+        """An option in use that a policy's `predict` knows nothing of."""
+        return None
+
+    def _exploration_noise(self, noise: ActionNoise) -> np.ndarray:
+        return noise()
+
+    def _hold_durations(self, at_random: bool) -> np.ndarray | int | None:
+        return self.action_repeat if self.action_repeat > 1 else None
+
+    def _setup_collecting(self) -> None:
+        self._collector = Collector(self._actions, self.n_envs)
+        self._inference = Inference(Backend(type(self).__name__, announces=False))
+        self._choosers_seen: tuple[Any, ...] = ()
+        self._users_chooser: str | None = None
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), *self._excluded]
+
+    def _new_noise(self, memory: float, sigma: float) -> CorrelatedNoise:
+        generator = np.random.default_rng(self._generator.integers(2**63))
+        return CorrelatedNoise(self.n_envs, self._actions.size, memory, sigma, generator)
+
+    def _setup_noise(self) -> None:
+        noise = self.action_noise
+        if isinstance(noise, CorrelatedNoise):
+            noise.resize(self.n_envs)
+        elif isinstance(noise, VectorizedActionNoise) and noise.n_envs != self.n_envs:
+            self.action_noise = noise.base_noise
+        elif noise is not None and not isinstance(noise, ActionNoise):
+            raise ValueError(f"action_noise must be an ActionNoise or None, not {noise!r}")
+        if noise is not None and not self._actions.continuous:
+            raise ValueError("action_noise applies to Box actions only")
+
+    def _infer(
+        self, network: nn.Module, function: Callable[..., Tensor], *inputs: Any
+    ) -> np.ndarray:
+        """`function(network, *inputs)` on arrays, in evaluation mode."""
+        return self._inference.run(self.backend, network, function, self.device, inputs)
+
+    def predict(
+        self,
+        observation: Any,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """SB3's `predict`, with sb3-contrib's `action_masks` for discrete actions."""
+        if (
+            self._acts_in_predict
+            and not deterministic
+            and _shapes(observation) == _shapes(self._last_obs)
+        ):
+            # An override has called us while collecting, and keeps the class's exploration.
+            masks = self._collector.masks
+            if action_masks is not None:
+                masks = self._actions.read_masks(action_masks, self.n_envs)
+            return self._actions.to_env(self._act(observation, masks)), state
+        return self._predict(observation, state, episode_start, deterministic, action_masks)
+
+    def _predict(
+        self, observation: Any, state: Any, episode_start: Any, deterministic: bool, masks: Any
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        given = {} if masks is None else {"action_masks": masks}
+        return self.policy.predict(observation, state, episode_start, deterministic, **given)
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        if self.env is None:
+            raise AssertionError("You must set the environment before calling learn()")
+        if self._mid_step or np.size(self._last_episode_starts) != self.n_envs:  # type: ignore[arg-type]
+            self._last_obs = None  # It is not what the envs show now.
+        resets = reset_num_timesteps or self._last_obs is None
+        self._mid_step = False
+        self._setup_noise()
+        noise, share_frames = self.action_noise, self.optimize_memory_usage
+        buffer = self.replay_buffer
+        # Hide two things from SB3: noise that it would reset in mid-episode, and a flag for which
+        # it would mark our buffer's last transition as terminal.
+        if not resets and (self.n_envs == 1 or isinstance(noise, VectorizedActionNoise)):
+            self.action_noise = None
+        self.optimize_memory_usage &= not isinstance(buffer, UniformReplayBuffer)
+        try:
+            result = super()._setup_learn(
+                total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+            )
+        finally:
+            self.action_noise = self.action_noise or noise
+            self.optimize_memory_usage = share_frames
+        try:
+            self._collector.begin(
+                self.env, self._vec_normalize_env, buffer, self._last_obs if resets else None
+            )
+        except UnfitValue as error:
+            raise self._refused(error) from None
+        if self._collector.masks is not None and not isinstance(self.policy, Predictor):
+            raise ValueError("Action masks need one of sb3_extras' policies, or a subclass")
+        self._fuses()
+        return result
+
+    def _refused(self, error: UnfitValue) -> ValueError:
+        self._mid_step = True
+        return ValueError(f"{error} at step {self.num_timesteps}")
+
+    def collect_rollouts(
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        train_freq: TrainFreq,
+        replay_buffer: ReplayBuffer,
+        action_noise: ActionNoise | None = None,
+        learning_starts: int = 0,
+        log_interval: int | None = None,
+    ) -> RolloutReturn:
+        rollout = super().collect_rollouts(
+            env, callback, train_freq, replay_buffer, action_noise, learning_starts, log_interval
+        )
+        if not rollout.continue_training:
+            self._finish_step(callback.locals)
+        return rollout
+
+    def _finish_step(self, step: dict[str, Any]) -> None:
+        """When a callback stops training, SB3 drops the step that the env has already taken."""
+        outcome = [
+            step[name] for name in ("buffer_actions", "new_obs", "rewards", "dones", "infos")
+        ]
+        self._update_info_buffer(step["infos"], step["dones"])
+        self._store_transition(step["replay_buffer"], *outcome)
+        self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
+        self._on_step()
+        for env in np.flatnonzero(step["dones"]):
+            self._episode_num += 1
+            if step["action_noise"] is not None:
+                step["action_noise"].reset(**({"indices": [env]} if self.n_envs > 1 else {}))
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        # The last rollout can overshoot, which would turn a linear schedule's rate negative.
+        self._current_progress_remaining = max(0.0, 1.0 - num_timesteps / total_timesteps)
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        self._mid_step = True
+        actions, collector = self._actions, self._collector
+        if (masks := collector.masks) is not None:
+            actions.check_playable(masks)
+        if (choosers := _choosers_of(self)) != self._choosers_seen:
+            self._find_users_chooser(choosers)
+        random_steps = learning_starts if self.random_steps is None else self.random_steps
+        if at_random := self.num_timesteps < random_steps:
+            chosen = self._random_actions(masks)
+        else:
+            chosen = (
+                self._predicted(masks) if self._users_chooser else self._act(self._last_obs, masks)
+            )
+            if actions.continuous and unfit_env(chosen) >= 0:
+                raise self._diverged("the actor's output is not finite")
+            if action_noise is not None:
+                # As in SB3, noise of one dimension serves all of the action's.
+                noise = np.asarray(self._exploration_noise(action_noise)).reshape(self.n_envs, -1)
+                chosen = np.minimum(np.maximum(chosen + noise, -1), 1)
+        if (durations := self._hold_durations(at_random)) is not None:
+            chosen = collector.hold(chosen, durations)
+        if self._vec_normalize_env is not None:
+            collector.note_statistics(self._vec_normalize_env)
+        if not actions.continuous:
+            for_env = actions.to_env(chosen)
+            return for_env, for_env
+        if self._users_chooser == "policy":
+            return self.policy.unscale_action(chosen.reshape(-1, *actions.shape)), chosen
+        return actions.to_env(chosen), chosen
+
+    def _find_users_chooser(self, choosers: tuple[Any, ...]) -> None:
+        own_predict, *of_policy = map(is_library_code, choosers)
+        self._users_chooser = "policy" if not all(of_policy) else None if own_predict else "model"
+        if self._users_chooser == "policy" and (option := self._needs_own_acting()):
+            raise ValueError(
+                f"{option} has no effect if the policy overrides how actions are chosen"
+            )
+        self._choosers_seen = choosers
+
+    def _as_networks_see(self, chosen: Any, masks: np.ndarray | None, source: str) -> np.ndarray:
+        actions, chosen = self._actions, np.asarray(chosen)
+        if chosen.size != self.n_envs * actions.size:
+            raise ValueError(
+                f"{source} gave shape {chosen.shape}, not {(self.n_envs, *actions.shape)}"
+            )
+        if actions.continuous:
+            return self.policy.scale_action(chosen.reshape(-1, *actions.shape)).reshape(
+                -1, actions.size
+            )
+        choices = chosen.reshape(-1, actions.size).astype(np.int64) - actions.start
+        if masks is not None and not actions.allows(masks, choices).all():
+            raise ValueError(f"{source} chose an action that the mask forbids")
+        return choices
+
+    def _random_actions(self, masks: np.ndarray | None) -> np.ndarray:
+        space = self.action_space
+        if is_library_code(space.sample):
+            return self._actions.uniform(self._generator, self.n_envs, masks)
+        return self._as_networks_see(
+            [space.sample() for _ in range(self.n_envs)], masks, "The space's `sample`"
+        )
+
+    def _predicted(self, masks: np.ndarray | None) -> np.ndarray:
+        self._acts_in_predict = self._users_chooser == "model"
+        given = {} if masks is None or self._acts_in_predict else {"action_masks": masks}
+        try:
+            chosen, _ = self.predict(self._last_obs, deterministic=False, **given)  # type: ignore[arg-type]
+        finally:
+            del self._acts_in_predict
+        return self._as_networks_see(chosen, masks, "`predict`")
+
+    def _store_transition(
+        self,
+        replay_buffer: ReplayBuffer,
+        buffer_action: np.ndarray,
+        new_obs: np.ndarray | dict[str, np.ndarray],
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: Infos,
+    ) -> None:
+        obs, raw_new_obs, wrapper = self._last_obs, new_obs, self._vec_normalize_env
+        if wrapper is not None:
+            reward = wrapper.get_original_reward()
+            if wrapper.norm_obs:
+                obs, raw_new_obs = self._last_original_obs, wrapper.get_original_obs()
+            else:
+                wrapper = None
+        step = buffer_action, raw_new_obs, reward, dones, infos
+        try:
+            self._collector.store(self.env, wrapper, replay_buffer, obs, step)  # type: ignore[arg-type]
+        except UnfitValue as error:
+            raise self._refused(error) from None
+        self._last_obs, self._last_original_obs = new_obs, raw_new_obs
+        self._mid_step = False
+
+    def dump_logs(self) -> None:
+        if returns := [episode["r"] for episode in self.ep_info_buffer or () if "r" in episode]:
+            self.logger.record("rollout/ep_rew_min", min(returns))
+            self.logger.record("rollout/ep_rew_max", max(returns))
+        super().dump_logs()
+
+
+def _shapes(observations: Any) -> dict[Any, Any]:
+    return {key: getattr(part, "shape", None) for key, part in by_key(observations).items()}

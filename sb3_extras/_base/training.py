@@ -1,0 +1,249 @@
+"""The part of the base class that runs bursts of updates."""
+
+import contextlib
+from collections.abc import Callable
+from operator import add
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.type_aliases import Schedule
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from sb3_extras._base.persistence import Persistence
+from sb3_extras._checks import Clip, limit_for, schedule_of
+from sb3_extras._learning.backend import Backend, Job
+from sb3_extras._learning.batch import Batch
+from sb3_extras._learning.feed import Feed, Noise
+from sb3_extras._learning.randomness import torch_seeded_from
+from sb3_extras._learning.steps import NotFinite, optimizer_step, polyak_update
+from sb3_extras._learning.updater import Metrics, Outcome, Updater
+from sb3_extras._networks.normalizer import Undo
+from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
+from sb3_extras._replay.setup import DEFAULT_BETA
+from sb3_extras._replay.uniform import UniformReplayBuffer
+from sb3_extras._spaces import ActionFormat
+
+_RATES = ("learning_rate", "qf_learning_rate", "log_std_learning_rate")
+
+
+class Training(Persistence):
+    """A subclass gives its optimizers, its losses and `_update`."""
+
+    # For each optimizer of `_optimizers`: is it an actor's ("pi") or a critic's ("qf")?
+    _clip_parts: ClassVar[dict[str, str]]
+    _losses: ClassVar[tuple[str, ...]]  # The methods that users may override.
+
+    policy: Any
+    replay_buffer: Any
+    backend: str
+    prioritized_replay: bool | str
+    priority_beta: float | None
+    max_grad_norm: Clip
+    max_grad_value: Clip
+    _actions: ActionFormat
+    _generator: np.random.Generator
+
+    def _optimizers(self) -> dict[str, Optimizer]:
+        """In the order in which the stock peer hands them to `_update_learning_rate`."""
+        raise NotImplementedError
+
+    def _settings(self) -> tuple[Any, ...]:
+        """All that `_update` reads, besides the layers and what it passes through `live`."""
+        raise NotImplementedError
+
+    def _draw_noise(self, batch_size: int) -> tuple[Noise, Noise]:
+        """For `Batch.noise` and `Batch.actor_noise`."""
+        raise NotImplementedError
+
+    def _is_due(self) -> bool:
+        """Whether this update includes the delayed part."""
+        return True
+
+    def _update(self, batch: Batch, is_due: bool) -> tuple[Tensor, Metrics]:
+        """The one definition of an update. Returns each row's TD error, and what to log."""
+        raise NotImplementedError
+
+    def _step(self, name: str, loss: Tensor) -> None:
+        part = self._clip_parts.get(name)
+
+        def limits() -> tuple[float | None, float | None]:
+            if part is None:
+                return None, None
+            return limit_for(part, self.max_grad_norm), limit_for(part, self.max_grad_value)
+
+        optimizer_step(loss, self._optimizers()[name], limits)
+
+    def _polyak_update(self, online: nn.Module, target: nn.Module) -> None:
+        polyak_update(online, target, lambda: self.tau)
+
+    def _setup_training(self) -> None:
+        self._backend = Backend(type(self).__name__, announces=True)
+        self._updater, self._feed = Updater(self._backend), Feed(self._actions)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_updater", "_feed", "_rates_seen"]
+
+    @property
+    def logger(self) -> Logger:
+        if "_logger" not in vars(self):  # `train` was called before `learn`.
+            self._logger = Logger(None, [])
+        return self._logger
+
+    @property
+    def active_backend(self) -> str:
+        """Which update runs at present: "fused" or "torch"."""
+        return "fused" if self._fuses() else "torch"
+
+    def _job(self) -> Job:
+        aliases = [getattr(self, name) for name in self._aliases]
+        networks = [*self.policy.children(), *(a for a in aliases if isinstance(a, nn.Module))]
+        methods = {name: getattr(self, name) for name in (*self._losses, "_update")}
+        return Job(self.backend, self.policy, networks, [*self._optimizers().values()], methods)
+
+    def _fuses(self) -> bool:
+        shared = self.backend, self.policy, self._generator, self._optimizers(), self._update
+        return self._backend.fuses((shared, self._settings()), self._job)
+
+    def _setup_lr_schedule(self) -> None:
+        self._own_schedules: dict[str, Schedule] = {}
+        self._rates_seen: list[Any] = [None] * len(_RATES)
+        self.lr_schedule = schedule_of("learning_rate", self.learning_rate)
+        self._follow_rates()
+
+    def _follow_rates(self) -> None:
+        """A script may assign a rate to a live model, or else `lr_schedule`."""
+        if (rates := [*map(vars(self).get, _RATES)]) == self._rates_seen:
+            return
+        for name, rate, seen in zip(_RATES, rates, self._rates_seen, strict=True):
+            if rate == seen:
+                continue
+            if name == "learning_rate":
+                self.lr_schedule = schedule_of(name, self.learning_rate)
+            elif rate is None:
+                self._own_schedules.pop(name, None)
+            else:
+                self._own_schedules[name] = schedule_of(name, rate)
+        self._rates_seen = rates
+
+    def _update_learning_rate(self, optimizers: list[Optimizer] | Optimizer | None = None) -> None:
+        """The class's own optimizers get their own rates, and any other gets `learning_rate`."""
+        self._follow_rates()
+        progress, record, own = self._current_progress_remaining, self.logger.record, {}
+        record("train/learning_rate", rate := self.lr_schedule(progress))
+        for name, schedule in self._own_schedules.items():
+            own[name] = schedule(progress)
+            record(f"train/{name}", own[name])
+        if optimizers is None:
+            optimizers = [*self._optimizers().values()]
+        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
+            usual = own["qf_learning_rate"] if self._has_qf_rate(optimizer) else rate
+            for group in optimizer.param_groups:
+                group["lr"] = own.get(group.get("rate_argument", ""), usual)
+
+    def _has_qf_rate(self, optimizer: Optimizer) -> bool:
+        return "qf_learning_rate" in self._own_schedules and any(
+            own is optimizer and self._clip_parts.get(name) == "qf"
+            for name, own in self._optimizers().items()
+        )
+
+    def _prepare_buffer(self) -> Any:
+        buffer = self.replay_buffer
+        kinds = type(buffer).__mro__  # Quicker than `isinstance` on an abstract base class.
+        if UniformReplayBuffer in kinds:
+            buffer.n_steps, buffer.gamma = self.n_steps, self.gamma
+        if PrioritizedReplayBuffer in kinds and self.prioritized_replay != "lap":
+            start = DEFAULT_BETA if self.priority_beta is None else self.priority_beta
+            buffer.beta = 1 - (1 - start) * self._current_progress_remaining
+            self.logger.record("train/priority_beta", buffer.beta)
+        return buffer
+
+    def _fit_statistics(self, batch: Batch) -> Undo:
+        """Fitted to what the updates are given, they hold whoever has filled the buffer."""
+        policy = self.policy
+        normalizes = vars(policy).get("normalize_observations")
+        return policy.normalizer.update(batch.observations) if normalizes else []
+
+    def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
+        """Run a burst of updates on whichever backend is active."""
+        if gradient_steps <= 0:
+            return
+        optimizers = [*self._optimizers().values()]
+        self._update_learning_rate(optimizers if len(optimizers) > 1 else optimizers[0])
+        buffer, size = self._prepare_buffer(), batch_size or self.batch_size
+        if not self._fuses() and self._backend.has_modes:
+            self.policy.set_training_mode(True)
+        # For the updates that log the same names: how many there were, and their sums.
+        sums: dict[tuple[str, ...], tuple[int, list[float]]] = {}
+        for _ in range(gradient_steps):
+            _, names, values = self._train_once(buffer, size)
+            count, before = sums.get(names, (0, None))
+            sums[names] = count + 1, values if before is None else [*map(add, before, values)]
+        record = self.logger.record
+        record("train/n_updates", self._n_updates, exclude="tensorboard")
+        for name, mean in _means(sums).items():
+            record(name, mean)
+
+    def _train_once(self, buffer: Any, batch_size: int) -> Outcome:
+        feed = self._feed
+        feed.draw(buffer, batch_size, self._vec_normalize_env, self.gamma, self._generator)
+        feed.add_noise(*self._draw_noise(batch_size))
+        undo = self._fit_statistics(feed.batch)
+        self._n_updates += 1
+        try:
+            outcome = self._run_update(feed.batch, self._is_due())
+        except Exception as error:
+            self._n_updates -= 1
+            for array, before in undo:
+                array[:] = before
+            if isinstance(error, NotFinite):
+                raise self._diverged(str(error)) from None
+            raise
+        if not feed.report_errors(buffer, outcome[0]):
+            raise self._diverged("a TD error is not finite")
+        return outcome
+
+    def _run_update(self, batch: Batch, is_due: bool) -> Outcome:
+        backend, generator = self._backend, self._generator
+        may_draw = backend.has_modes and torch_seeded_from(generator, self._n_updates)
+        with may_draw or _NOTHING:
+            if backend.is_fused:
+                outcome = self._updater.by_tape(
+                    self._update_in_training_mode, batch, is_due, generator
+                )
+                if outcome is not None:
+                    return outcome
+                self.policy.set_training_mode(True)
+            return self._updater.by_torch(self._update, batch, is_due, generator, self.device)
+
+    def _update_in_training_mode(self, batch: Batch, is_due: bool) -> tuple[Tensor, Metrics]:
+        self.policy.set_training_mode(True)
+        with torch.enable_grad():
+            return self._update(batch, is_due)
+
+    def _run_recorded(self, name: str, function: Callable[[], None]) -> None:
+        """For a step beside the update that reads and writes the networks alone."""
+        if not self._fuses() or self._backend.run(name, function) is None:
+            function()
+
+    def _diverged(self, cause: str) -> ValueError:
+        return ValueError(
+            f"Training diverged at step {self.num_timesteps}: {cause}. Try a lower "
+            "learning rate, max_grad_norm, or normalised observations and rewards."
+        )
+
+
+_NOTHING = contextlib.nullcontext()
+
+
+def _means(sums: dict[tuple[str, ...], tuple[int, list[float]]]) -> dict[str, float]:
+    counts: dict[str, int] = {}
+    totals: dict[str, float] = {}
+    for names, (count, values) in sums.items():
+        if len(sums) == count == 1:
+            return dict(zip(names, values, strict=True))
+        for name, value in zip(names, values, strict=True):
+            counts[name], totals[name] = counts.get(name, 0) + count, totals.get(name, 0) + value
+    return {name: total / counts[name] for name, total in totals.items()}

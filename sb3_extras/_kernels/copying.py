@@ -1,0 +1,112 @@
+"""Copies between layouts and types, and reading or writing by index."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from sb3_extras._kernels import lanes
+from sb3_extras._kernels.jit import kernel_part
+from sb3_extras._kernels.lanes import TILE, at
+from sb3_extras._kernels.program import GO_ON, STOP
+from sb3_extras._kernels.struct import Pointer, Struct, pointer_to
+
+_IntegerPointer = pointer_to(np.dtype(np.int64))
+
+
+class Copy(Struct):
+    """A block of planes, rows and columns. Steps are in items, and the source's may be 0."""
+
+    planes: int
+    rows: int
+    columns: int
+    source: Pointer
+    source_plane_step: int
+    source_row_step: int
+    source_step: int
+    target: Pointer
+    target_plane_step: int
+    target_row_step: int
+    target_step: int
+    as_truths: bool  # The target holds truth values, as bytes.
+
+
+@functools.cache
+def copy_job(target: np.dtype, source: np.dtype) -> type[Copy]:
+    """`Copy` for a pair of types. `copy` is compiled for each pair when it is first needed."""
+    fields = Copy.__annotations__ | {"source": pointer_to(source), "target": pointer_to(target)}
+    return type(f"Copy_{source}_to_{target}", (Struct,), {"__annotations__": fields})
+
+
+def copy(job: Copy, share: int, shares: int) -> int:
+    for plane in range(job.planes):
+        for row in range(job.rows):
+            source = at(job.source, plane * job.source_plane_step + row * job.source_row_step)
+            target = at(job.target, plane * job.target_plane_step + row * job.target_row_step)
+            if job.as_truths:
+                for column in range(job.columns):
+                    target[column * job.target_step] = source[column * job.source_step] != 0
+            elif job.source_step == 1 and job.target_step == 1:  # This one vectorises.
+                for column in range(job.columns):
+                    target[column] = source[column]
+            else:
+                for column in range(job.columns):
+                    target[column * job.target_step] = source[column * job.source_step]
+    return GO_ON
+
+
+@kernel_part
+def transpose(
+    target: Pointer, target_step: Any, source: Pointer, step: int, rows: int, columns: int
+) -> None:
+    """`source` has `rows` contiguous rows, `step` apart."""
+    tiled_rows, tiled_columns = rows & -TILE, columns & -TILE
+    for i in range(0, tiled_rows, TILE):
+        for j in range(0, tiled_columns, TILE):
+            tile = at(source, i * step + j)
+            lanes.transpose_tile(at(target, j * target_step + i), target_step, tile, step)
+    for j in range(columns):
+        for i in range(tiled_rows if j < tiled_columns else 0, rows):
+            target[j * target_step + i] = source[i * step + j]
+
+
+def copy_transposed(job: Copy, share: int, shares: int) -> int:
+    """For one plane of floats, with contiguous columns in the source and rows in the target."""
+    transpose(job.target, job.target_row_step, job.source, job.source_step, job.columns, job.rows)
+    return GO_ON
+
+
+GATHER, SCATTER, SCATTER_ADD = range(3)
+
+
+class Indexed(Struct):
+    """`table` is (outer, length, inner). `index` and `values` are (outer, count, inner)."""
+
+    mode: int
+    outer: int
+    length: int
+    count: int
+    inner: int
+    table: Pointer
+    index: _IntegerPointer  # type: ignore[valid-type]
+    values: Pointer
+
+
+def move_by_index(job: Indexed, share: int, shares: int) -> int:
+    """Stops at an index that is out of range."""
+    position = 0
+    for outer in range(job.outer):
+        for _ in range(job.count):
+            for inner in range(job.inner):
+                index = job.index[position]  # type: ignore[index]
+                if index < 0 or index >= job.length:
+                    return STOP
+                place = (outer * job.length + index) * job.inner + inner
+                if job.mode == GATHER:
+                    job.values[position] = job.table[place]
+                elif job.mode == SCATTER:
+                    job.table[place] = job.values[position]
+                else:
+                    job.table[place] += job.values[position]
+                position += 1
+    return GO_ON

@@ -1,0 +1,114 @@
+"""Puts each update's transitions and noise into the same tensors, from which a tape reads them."""
+
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.vec_env import VecNormalize
+from torch import Tensor
+
+from sb3_extras._learning.batch import Batch, batch_from, map_fields
+from sb3_extras._replay import her
+from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
+from sb3_extras._replay.reader import Reader, can_read
+from sb3_extras._replay.uniform import UniformReplayBuffer
+from sb3_extras._spaces import ActionFormat
+
+Noise = np.ndarray | None
+
+_layout_of = attrgetter("shape", "dtype", "device")
+
+
+class Feed:
+    """`batch` stays the same object for as long as its shapes and types hold."""
+
+    batch: Batch
+
+    def __init__(self, actions: ActionFormat) -> None:
+        self._actions = actions
+        self._reader: Reader | None = None
+        self._layout: list[Any] | None = None
+        self._samples: Any = None
+        self._noise: list[Noise] = [None, None]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Feed, (self._actions,)
+
+    def draw(
+        self,
+        buffer: ReplayBuffer,
+        size: int,
+        env: VecNormalize | None,
+        gamma: float,
+        generator: np.random.Generator,
+    ) -> None:
+        reader = self._reader
+        if reader is None or not reader.fits(buffer, size, env):
+            reader = self._reader = self._new_reader(buffer, size, env)
+        if reader is not None:
+            reader.read(generator)
+            return
+        self._samples = _sample(buffer, size, env, generator)
+        fresh = batch_from(self._samples, self._actions, gamma)
+        if (layout := map_fields(_layout_of, fresh)) != self._layout:
+            self._start(Batch(*map_fields(_empty_like, fresh)), layout)
+        for room, values in zip(self.batch[:8], fresh, strict=False):
+            if isinstance(room, dict):
+                for key, part in room.items():
+                    part.copy_(values[key])  # type: ignore[index]
+            elif room is not None:
+                room.copy_(values.detach())  # type: ignore[union-attr]
+
+    def _new_reader(self, buffer: Any, size: int, env: VecNormalize | None) -> Reader | None:
+        if not can_read(buffer):
+            return None
+        reader = Reader(buffer, size, env, self._actions)
+        self._start(Batch(*map_fields(torch.from_numpy, reader.fields)), None)
+        return reader
+
+    def _start(self, batch: Batch, layout: list[Any] | None) -> None:
+        self.batch, self._layout, self._noise = batch, layout, [None, None]
+
+    def add_noise(self, noise: Noise, actor_noise: Noise) -> None:
+        for index, (room, values) in enumerate(zip(self._noise, (noise, actor_noise), strict=True)):
+            if room is not None and values is not None and room.shape == values.shape:
+                room[...] = values
+            elif room is not values:
+                self._noise[index] = values
+                self.batch = Batch(*self.batch[:8], *map_fields(torch.from_numpy, self._noise))
+
+    def rewards_per_step(self, buffer: ReplayBuffer) -> np.ndarray:
+        """Each row's return over the steps that it spans, which does not grow with `n_steps`."""
+        if self._reader is not None:
+            return self._reader.windows.rewards / self._reader.windows.lengths
+        returns = self.batch.rewards.cpu().numpy().ravel()
+        if isinstance(buffer, UniformReplayBuffer):
+            return returns / np.maximum(buffer.latest_lengths(len(returns)), 1)
+        return returns / getattr(buffer, "n_steps", 1)
+
+    def report_errors(self, buffer: ReplayBuffer, errors: np.ndarray) -> bool:
+        """Sets the priorities, if there are any. False says that an error is not finite."""
+        if self._reader is not None:
+            return self._reader.prioritize(errors)
+        if isinstance(buffer, PrioritizedReplayBuffer):
+            if not np.isfinite(errors).all():
+                return False
+            buffer.update_priorities(self._samples.indices, errors.copy())
+        return True
+
+
+def _empty_like(tensor: Tensor) -> Tensor:
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+
+
+def _sample(
+    buffer: Any, size: int, env: VecNormalize | None, generator: np.random.Generator
+) -> Any:
+    if her.can_sample(buffer):
+        return her.sample(buffer, size, env)
+    if not isinstance(buffer, UniformReplayBuffer):
+        return buffer.sample(size, env=env)
+    with buffer.drawing_from(generator):  # An overridden `sample` need not know of it.
+        return buffer.sample(size, env=env)

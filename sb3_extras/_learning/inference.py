@@ -1,0 +1,68 @@
+"""Runs a network on arrays, by a tape or by torch."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sb3_extras._learning.backend import Backend, Job
+from sb3_extras._learning.batch import map_fields
+
+_KEY = "acting"
+
+
+def _new_room(values: np.ndarray) -> np.ndarray:
+    # SB3 turns observations into float32 anyway, and a tape would have to convert them.
+    return np.array(values, np.float32 if values.dtype == np.float64 else None, order="C")
+
+
+def _fill(room: Any, values: Any) -> bool:
+    """False if they do not fit."""
+    if type(room) is np.ndarray:
+        if values is None or room.shape != values.shape or room.dtype.kind != values.dtype.kind:
+            return False
+        room[...] = values
+        return True
+    return values is None if room is None else all(_fill(room[key], values[key]) for key in room)
+
+
+class Inference:
+    """Inputs are arrays, dicts of arrays, or None."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._rooms: list[Any] = []
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Inference, (self.backend,)
+
+    def run(
+        self,
+        wish: str,
+        network: nn.Module,
+        function: Callable[..., Tensor],
+        device: torch.device,
+        inputs: Sequence[Any],
+    ) -> np.ndarray:
+        """`function(network, *inputs)`, in evaluation mode. `wish` is the model's `backend`."""
+        backend = self.backend
+        if backend.fuses((wish, network, function), lambda: Job(wish, network, [network], [], {})):
+            if not (self._rooms and all(map(_fill, self._rooms, inputs))):
+                self._rooms = map_fields(_new_room, inputs)
+                self._tensors = map_fields(torch.from_numpy, self._rooms)
+                backend.forget_tapes()
+            outputs = backend.run(_KEY, lambda: self._evaluate(function, network, self._tensors))
+            if outputs is not None:
+                return outputs[0].copy()
+        tensors = map_fields(lambda values: torch.tensor(values, device=device), inputs)
+        return self._evaluate(function, network, tensors)[0].cpu().numpy()
+
+    def _evaluate(
+        self, function: Callable[..., Tensor], network: nn.Module, inputs: list[Any]
+    ) -> list[Tensor]:
+        if self.backend.has_modes:
+            network.eval()
+        with torch.no_grad():
+            return [function(network, *inputs)]

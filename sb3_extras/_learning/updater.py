@@ -1,0 +1,65 @@
+"""Runs an algorithm's one update: as it is written, or by replaying a recording of it."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sb3_extras._learning.backend import Backend
+from sb3_extras._learning.batch import Batch, map_fields
+from sb3_extras._learning.randomness import OwnDropout
+
+Metrics = dict[str, Tensor]
+# From a batch, and whether the delayed part is due, to each row's TD error and what to log.
+Update = Callable[[Batch, bool], tuple[Tensor, Metrics]]
+Outcome = tuple[np.ndarray, tuple[str, ...], list[float]]
+
+
+class Updater:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._batch: Batch | None = None
+        self._metric_names: dict[bool, tuple[str, ...]] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Updater, (self._backend,)
+
+    def _call(
+        self, update: Update, batch: Batch, is_due: bool, generator: np.random.Generator
+    ) -> list[Tensor]:
+        with OwnDropout(generator) if self._backend.has_dropout else contextlib.nullcontext():
+            errors, metrics = update(batch, is_due)
+        if errors.numel() != len(batch.rewards):
+            raise ValueError(f"td_loss must give one TD error per row, not {tuple(errors.shape)}")
+        self._metric_names[is_due] = tuple(f"train/{name}" for name in metrics)
+        values = [value.detach().reshape(()).float() for value in metrics.values()]
+        return [errors.detach().reshape(-1).float(), torch.stack(values)]
+
+    def by_torch(
+        self,
+        update: Update,
+        batch: Batch,
+        is_due: bool,
+        generator: np.random.Generator,
+        device: torch.device,
+    ) -> Outcome:
+        # Torch aligns its own memory alike in every run. A product's last bit can depend on that.
+        own = Batch(*map_fields(lambda tensor: tensor.to(device, copy=True), batch))
+        errors, values = self._call(update, own, is_due, generator)
+        return errors.cpu().numpy(), self._metric_names[is_due], values.tolist()
+
+    def by_tape(
+        self, update: Update, batch: Batch, is_due: bool, generator: np.random.Generator
+    ) -> Outcome | None:
+        """None says that it could not be recorded."""
+        backend, key = self._backend, "update" if is_due else "update before the delayed part"
+        if batch is not self._batch:
+            backend.forget_tapes()
+            self._batch = batch
+        outputs = backend.run(key, functools.partial(self._call, update, batch, is_due, generator))
+        if outputs is None:
+            return None
+        return outputs[0], self._metric_names[is_due], outputs[1].tolist()

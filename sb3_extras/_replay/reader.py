@@ -1,0 +1,151 @@
+"""Samples our buffers into arrays that stay in place, mostly in one compiled call."""
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_extras._checks import is_library_code
+from sb3_extras._kernels.jit import bind, kernel
+from sb3_extras._kernels.struct import Bytes, Integers, Struct
+from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
+from sb3_extras._replay.uniform import UniformReplayBuffer
+from sb3_extras._replay.windows import Ring, Windows, draw, measure, prioritize
+from sb3_extras._spaces import ActionFormat, by_key
+
+# What a reader does without calling it.
+_BYPASSED = ("sample", "_get_samples", "_normalize_obs", "_normalize_reward", "to_torch")
+_methods_of = {
+    UniformReplayBuffer: attrgetter(*_BYPASSED),
+    PrioritizedReplayBuffer: attrgetter(*_BYPASSED, "update_priorities"),
+}
+
+
+def can_read(buffer: Any) -> bool:
+    methods = _methods_of.get(type(buffer))
+    return methods is not None and all(map(is_library_code, methods(buffer)))
+
+
+class _Rows(Struct):
+    source: Bytes
+    indices: Integers
+    target: Bytes
+
+
+class _Reading(Struct):
+    ring: Ring
+    windows: Windows
+    copies: list[_Rows]
+
+
+@kernel
+def _read(
+    reading: _Reading,
+    filled: int,
+    beta: float,
+    position: int,
+    n_steps: int,
+    gamma: float,
+    reward_scale: float,
+    reward_clip: float,
+) -> None:
+    draw(reading.ring, reading.windows, filled, beta)
+    measure(reading.ring, reading.windows, position, n_steps, gamma, reward_scale, reward_clip)
+    for index in range(len(reading.copies)):
+        rows = reading.copies[index]
+        source, target = rows.source, rows.target
+        for i in range(len(rows.indices)):
+            row = np.uint64(rows.indices[i])  # Unsigned: no check for wrap-around.
+            for j in range(target.shape[1]):
+                target[i, j] = source[row, j]
+
+
+def _as_bytes(array: np.ndarray, rows: int) -> np.ndarray:
+    return array.reshape(rows, -1).view(np.uint8)
+
+
+class Reader:
+    """`fields` holds the first eight of a `Batch`, as arrays."""
+
+    def __init__(
+        self,
+        buffer: UniformReplayBuffer,
+        size: int,
+        env: VecNormalize | None,
+        actions: ActionFormat,
+    ) -> None:
+        self._buffer, self._env, self._methods_of = buffer, env, _methods_of[type(buffer)]
+        self._basis = self._look(size, env)
+        windows = self.windows = Windows.of_size(size)
+        self._copies: list[_Rows] = []
+        self._fillers: list[Callable[[], None]] = []
+        now, then = self._observations(windows.indices, 0), self._observations(windows.last, 1)
+        rewards, discounts, weights = (
+            getattr(windows, name)[:, None] for name in ("rewards", "discounts", "weights")
+        )
+        masks = self._masks(windows.indices, 0), self._masks(windows.last, 1)
+        self.fields = now, self._actions(actions), rewards, discounts, then, weights, *masks
+        self._read = bind(_read, _Reading(ring=buffer.ring, windows=windows, copies=self._copies))
+        self._errors = np.zeros(size, np.float32)
+        self._prioritize = None
+        if isinstance(buffer, PrioritizedReplayBuffer):
+            self._prioritize = bind(prioritize, buffer.ring, windows.indices, self._errors)
+
+    def _look(self, size: int, env: VecNormalize | None) -> tuple[Any, ...]:
+        buffer = self._buffer
+        return size, env, env and env.norm_obs, buffer.current_ring(), self._methods_of(buffer)
+
+    def fits(self, buffer: Any, size: int, env: VecNormalize | None) -> bool:
+        return buffer is self._buffer and self._look(size, env) == self._basis
+
+    def _copied(self, column: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        room = np.zeros((len(indices), *column.shape[2:]), column.dtype)
+        source = _as_bytes(column, column.shape[0] * column.shape[1])
+        self._copies.append(
+            _Rows(source=source, indices=indices, target=_as_bytes(room, len(room)))
+        )
+        return room
+
+    def _filled(self, values: Callable[[], Any]) -> Any:
+        rooms = {key: np.array(part, order="C") for key, part in by_key(values()).items()}
+
+        def fill() -> None:
+            for key, part in by_key(values()).items():
+                rooms[key][...] = part
+
+        self._fillers.append(fill)
+        return rooms.get(None, rooms)
+
+    def _observations(self, indices: np.ndarray, side: int) -> Any:
+        buffer, env = self._buffer, self._env
+        columns = {key: pair[side] for key, pair in buffer.columns.items()}
+        if (env and env.norm_obs) or not all(type(each) is np.ndarray for each in columns.values()):
+            return self._filled(lambda: buffer.observations_at(indices, side, env))
+        rooms = {key: self._copied(column, indices) for key, column in columns.items()}  # type: ignore[arg-type]
+        return rooms.get(None, rooms)
+
+    def _actions(self, actions: ActionFormat) -> np.ndarray:
+        stored = self._copied(self._buffer.actions, self.windows.indices)
+        if actions.continuous or (stored.dtype == np.int64 and not actions.has_start):
+            return stored
+        return self._filled(lambda: stored.astype(np.int64) - actions.start)
+
+    def _masks(self, indices: np.ndarray, side: int) -> np.ndarray | None:
+        buffer = self._buffer
+        return self._filled(lambda: buffer.masks_at(indices, side)) if buffer.illegal.size else None
+
+    def read(self, generator: np.random.Generator) -> None:
+        arguments = self._buffer.sampling_arguments(self._env)
+        generator.random(out=self.windows.draws)
+        self._read(*arguments)
+        for fill in self._fillers:
+            fill()
+
+    def prioritize(self, errors: np.ndarray) -> bool:
+        if self._prioritize is None:
+            return True
+        buffer: Any = self._buffer
+        self._errors[:] = errors
+        return self._prioritize(buffer.alpha, buffer.eps, buffer.floor)

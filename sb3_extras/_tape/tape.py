@@ -1,0 +1,85 @@
+"""A lowered recording, ready to be replayed."""
+
+import time
+from collections import Counter
+from typing import Any
+
+from sb3_extras._kernels.program import Program
+from sb3_extras._tape import passes
+from sb3_extras._tape.builder import Builder, Step
+from sb3_extras._tape.lowering import lower
+from sb3_extras._tape.memory import Origin
+from sb3_extras._tape.plans import PLANS, Places
+from sb3_extras._tape.recorder import Recording
+
+
+class Tape:
+    """It holds addresses. Whoever replays it must know that the recorded tensors have not moved.
+
+    :param gradients: shared by tapes that step the same optimizers, and empty at first.
+    """
+
+    def __init__(self, recording: Recording, gradients: dict[Any, Any] | None = None) -> None:
+        builder = Builder({} if gradients is None else gradients)
+        self.outputs = [tensor.numpy() for tensor in lower(recording, builder)]
+        self.steps = passes.optimize(builder.steps)
+        self._places = Places(*passes.place_temporaries(self.steps))
+        plans = [PLANS[step.kind](step, self._places) for step in self.steps]
+        self._in_python: list[Any] = [plan.in_python for plan in plans]
+        program = Program([plan.call for plan in plans])
+        self._run, self.useful_threads = program.run, program.useful_threads
+        self._numbers, self._before_replay = recording.numbers, builder.before_replay
+        self._seconds = [0.0] * len(self.steps)
+        self.is_timed, self.timed_replays = False, 0
+        memories = {view.memory for step in self.steps for view in (*step.inputs, *step.outputs)}
+        self._storages: list[Any] = [m.storage for m in memories if m.origin is Origin.EXTERNAL]
+        self._addresses = [storage.data_ptr() for storage in self._storages]
+
+    def has_moved(self) -> bool:
+        """Whether a storage was resized or shared, so that an address now points nowhere."""
+        return [storage.data_ptr() for storage in self._storages] != self._addresses
+
+    @property
+    def left_to_torch(self) -> list[str]:
+        return [step.label[7:] for step in self.steps if step.label.startswith("torch: ")]
+
+    def replay(self, max_threads: int = 1) -> None:
+        for value, number in self._numbers:
+            value[()] = number()
+        for prepare in self._before_replay:
+            prepare()
+        if self.is_timed:
+            self._replay_timed(max_threads)
+            return
+        position, end = 0, len(self.steps)
+        while (position := self._run(position, end, max_threads)) < end:
+            self._in_python[position]()
+            position += 1
+
+    def _replay_timed(self, max_threads: int) -> None:
+        for position in range(len(self.steps)):
+            start = time.perf_counter()
+            self._run(position, position, max_threads)  # What timing a step costs by itself.
+            middle = time.perf_counter()
+            if self._run(position, position + 1, max_threads) == position:
+                self._in_python[position]()
+            self._seconds[position] += max(time.perf_counter() - middle - (middle - start), 0)
+        self.timed_replays += 1
+
+    def describe(self) -> str:
+        """Each step with its share of the timed replays, and the ops that torch runs."""
+        total = sum(self._seconds) or 1
+        microseconds = total / max(self.timed_replays, 1) * 1e6
+        lines = [f"{len(self.steps)} steps, {microseconds:.0f} microseconds"]
+        for seconds, step in zip(self._seconds, self.steps, strict=True):
+            lines.append(f"{seconds / total:7.1%}  {step.label:<24}{_shapes(step)}")
+        counts = [f"{name} ({count})" for name, count in Counter(self.left_to_torch).items()]
+        return "\n".join([*lines, f"Left to torch: {', '.join(counts) or 'nothing'}"])
+
+
+def _shapes(step: Step) -> str:
+    inputs, outputs = (
+        " ".join("x".join(map(str, view.shape)) or "1" for view in views[:4])
+        for views in (step.inputs, step.outputs)
+    )
+    return f"{inputs} -> {outputs}"

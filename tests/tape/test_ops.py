@@ -1,0 +1,290 @@
+"""Each lowered op and pattern against torch, over odd shapes, strides and aliasing."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional as F
+
+from sb3_extras._kernels import processor
+from sb3_extras._tape import rules
+from sb3_extras._tape.recorder import record
+from sb3_extras._tape.tape import Tape
+
+LAYOUTS = ["contiguous", "transposed", "sliced", "stepped", "broadcast"]
+layouts = st.sampled_from(LAYOUTS)
+lengths = st.sampled_from([1, 2, 7, 16, 33, 70])
+shapes = st.lists(lengths, min_size=2, max_size=3).filter(lambda shape: math.prod(shape) < 20_000)
+few = settings(max_examples=6)
+
+
+def laid_out(shape, layout):
+    """A function that makes a view of that layout, and the tensor of which it is one."""
+    *outer, last = shape
+    full, view = {
+        "contiguous": (shape, lambda x: x),
+        "transposed": (shape[::-1], lambda x: x.permute(*reversed(range(x.ndim)))),
+        "sliced": ([*outer, last + 3], lambda x: x[..., 2:-1]),
+        "stepped": ([*outer, 2 * last], lambda x: x[..., ::2]),
+        "broadcast": ([*outer, 1], lambda x: x.expand(shape)),
+    }[layout]
+    return view, torch.zeros(full)
+
+
+def compare(function, *inputs, left_to_torch=(), fill=None, **tolerances):
+    """Records on some values, and replays on others. Returns the tape."""
+    generator = torch.Generator().manual_seed(0)
+    fill = fill or (lambda x: x.normal_(0, 2, generator=generator))
+
+    def run():
+        results = function(*inputs)
+        return [*results] if isinstance(results, tuple | list) else [results]
+
+    for each in inputs:
+        fill(each.detach())
+    tape = Tape(record(run))
+    for _ in range(2):
+        before = [fill(each.detach()).clone() for each in inputs]
+        expected = [each.detach().clone() for each in (*run(), *inputs)]
+        for each, values in zip(inputs, before, strict=True):
+            each.detach().copy_(values)
+        tape.replay()
+        actual = [*map(torch.from_numpy, tape.outputs), *(each.detach() for each in inputs)]
+        torch.testing.assert_close(
+            actual, expected, equal_nan=True, **{"rtol": 2e-5, "atol": 2e-5} | tolerances
+        )
+    if processor.HAS_VECTOR_FMA:
+        assert sorted(set(tape.left_to_torch)) == [*left_to_torch]
+    return tape
+
+
+def with_gradients(function):
+    def run(*inputs):
+        out = function(*inputs)
+        if not out.requires_grad:
+            return out
+        weights = torch.linspace(-1, 2, out.numel()).view(out.shape)
+        gradients = torch.autograd.grad((out * weights).sum(), inputs, allow_unused=True)
+        return [out, *(each for each in gradients if each is not None)]
+
+    return run
+
+
+ACTIVATIONS = [
+    *(nn.ReLU(), nn.ReLU6(), nn.LeakyReLU(0.2), nn.PReLU(), nn.ELU(0.7), nn.SELU(), nn.CELU(2)),
+    *(nn.GELU(), nn.GELU("tanh"), nn.SiLU(), nn.Mish(), nn.Tanh(), nn.Sigmoid(), nn.Softsign()),
+    *(nn.Softplus(2, 5), nn.LogSigmoid(), nn.Hardtanh(), nn.Hardswish(), nn.Hardsigmoid()),
+    *(nn.Hardshrink(), nn.Softshrink(), nn.Tanhshrink(), nn.Threshold(0.3, -1)),
+]
+OPS = {str(layer): lambda x, y, layer=layer: layer(x) for layer in ACTIVATIONS} | {
+    "in-place activations": lambda x, y: F.elu_(x * 1) + F.relu_(y * 1) + F.leaky_relu_(x + y),
+    "arithmetic": lambda x, y: (2 - x) * y + torch.sub(x, y, alpha=3) / (y.abs() + 1),
+    "addcmul": lambda x, y: torch.addcmul(x, x, y, value=0.5).neg(),
+    "powers": lambda x, y: x**2 + x**3 / 50 + (y.abs() + 1) ** -2 + (y.abs() + 1) ** 0.5,
+    "roots": lambda x, y: (x.abs() + 1).rsqrt() + (y.abs() + 1).reciprocal() + y.exp().sqrt(),
+    "logs": lambda x, y: (x.abs() + 0.1).log() + y.abs().log1p() + (x / 3).expm1(),
+    "xlogy": lambda x, y: torch.xlogy(x.relu(), y.abs() + 1).detach(),
+    "rounding": lambda x, y: (x.floor() + y.ceil() + x.sign()).detach(),
+    "clamps": lambda x, y: x.clamp(-1, 2) + x.clamp_min(0.5) + y.clamp_max(1) + x.clamp(max=y),
+    "extremes": lambda x, y: torch.maximum(x, y) - 2 * torch.minimum(x, y),
+    "choices": lambda x, y: torch.where((x > 0) & ~(y >= 1) | (x == y), x, y).masked_fill(y < 0, 3),
+    "truths": lambda x, y: (x <= y).logical_and(x != 0).logical_or(y.isnan()).logical_not(),
+    "lerp": lambda x, y: x.lerp(y, 0.2) + x.lerp(y, 0.9),
+    "sums": lambda x, y: x.sum(0) + y.sum((0, -1), keepdim=True)[0] / 50 + x.mean() + y.mean(0),
+    "count": lambda x, y: (x > y).sum(-1),
+    "amax": lambda x, y: x.amax(-1, keepdim=True).detach() + y.amin(0).detach() + x.max().detach(),
+    "max": lambda x, y: torch.cat([x, y]).max(0).values + torch.stack([x, y], 1).min(1).values[0],
+    "positions": lambda x, y: torch.stack([x.argmax(0), y.argmin(0)]),
+    "flat position": lambda x, y: x.argmax(),
+    "cumsum": lambda x, y: (x.cumsum(0) + y.cumsum(-1)).detach(),
+    "spread": lambda x, y: x.var(-1, correction=0, keepdim=True) + torch.cat([x, y]).std(),
+    "norm": lambda x, y: F.normalize(x, dim=-1),
+    "softmax": lambda x, y: x.softmax(-1) + y.log_softmax(0),
+    "losses": lambda x, y: F.mse_loss(x, y) + F.smooth_l1_loss(x, y, beta=0.5, reduction="none"),
+    "huber": lambda x, y: F.huber_loss(x, y, delta=2) + F.huber_loss(y, x, reduction="none"),
+    "layer norm": lambda x, y: F.layer_norm(x, x.shape[1:], y[0], y[-1], eps=0.1),
+    "bare layer norm": lambda x, y: F.layer_norm(x, x.shape[-1:], eps=0.1),
+    "pieces": lambda x, y: F.pad(x[..., ::2], (1, 2), value=3).square().sum(-1) + y[..., -1],
+    "gather": lambda x, y: x.gather(0, y.argmax(0, keepdim=True)),
+    "scatter": lambda x, y: x.scatter_add(-1, y.argmin(-1, keepdim=True), y[..., :1]),
+    "one_hot": lambda x, y: F.one_hot(y.argmax(-1), y.shape[-1]).float() * x,
+    "doubles": lambda x, y: ((x.double() - y) / (y.double() * y + 1).sqrt()).float(),
+    "types": lambda x, y: x.long().float() + y.bool().to(torch.uint8) * 0.5,
+    "vectors": lambda x, y: x @ y[(0,) * (y.ndim - 1)] / 9 + x.flatten() @ y.flatten() / 999,
+}
+
+
+@pytest.mark.parametrize("name", OPS)
+@few
+@given(shapes, layouts, layouts)
+def test_an_op_and_its_gradients(name, shape, first, second):
+    (x_view, x), (y_view, y) = laid_out(shape, first), laid_out(shape, second)
+    function = with_gradients(lambda x, y: OPS[name](x_view(x), y_view(y)))
+    compare(function, x.requires_grad_(), y.requires_grad_(), atol=2e-4)
+
+
+def test_those_cover_every_rule():
+    x, y = torch.ones(2, 3, 4, requires_grad=True), torch.ones(2, 3, 4, requires_grad=True)
+    functions = [*map(with_gradients, OPS.values()), *WRITES.values()]
+    functions.append(with_gradients(lambda x, y: F.linear(x[0], y[0], y[1, :, 0])))
+    seen = {
+        node.op.overloadpacket.__name__.removesuffix("_")
+        for function in functions
+        for node in record(lambda f=function: f(x * 1, y * 1) is None or []).nodes
+    }
+    assert {*rules.ARITHMETIC, *rules.MOVES} - seen == set()
+
+
+def shift(x, y):
+    both = torch.cat([x, y])
+    both[1:] = both[:-1].clone()
+    return both
+
+
+def write_through_a_view(x, y):
+    total = x + y
+    before, same = total.clone(), x + y
+    total[0].mul_(2)
+    total[..., -1].zero_()
+    return before, total, same
+
+
+def write_into_constants(x, y):
+    room = torch.zeros_like(x)
+    room[0].fill_(2)
+    room += torch.tensor([1.5]).add_(y.sum())
+    return room
+
+
+WRITES = {
+    "in place": lambda x, y: x.mul_(x).add_(y).lerp_(y, 0.3),
+    "copied before a write": lambda x, y: (x.clone(), x * 2, x.add_(1) * 2),
+    "swap": lambda x, y: (kept := x.clone(), x.copy_(y), kept + x),
+    "from its own row": lambda x, y: x.copy_(x + x[0]),
+    "from its own mirror": lambda x, y: x.copy_(x.softmax(0) * y),
+    "late write": lambda x, y: (new := x + y, x * 3, x.copy_(new)),
+    "shift": shift,
+    "through a view": write_through_a_view,
+    "into constants": write_into_constants,
+}
+
+
+@pytest.mark.parametrize("name", WRITES)
+@few
+@given(shapes, st.sampled_from(LAYOUTS[:-1]), layouts)
+def test_writes_and_aliases(name, shape, first, second):
+    (x_view, x), (y_view, y) = laid_out(shape, first), laid_out(shape, second)
+    compare(lambda x, y: WRITES[name](x_view(x), y_view(y)), x, y, atol=2e-4)
+
+
+sizes = st.sampled_from([1, 3, 8, 13, 64, 65, 130, 300])
+
+
+@settings(max_examples=120)
+@given(
+    sizes, sizes, sizes, layouts, layouts, st.booleans(), st.sampled_from(["bias", "relu", "gate"])
+)
+def test_a_product_and_what_follows_it(rows, depth, columns, first, second, sparse, finish):
+    (left_view, left), (right_view, right) = (
+        laid_out([rows, depth], first),
+        laid_out([depth, columns], second),
+    )
+
+    def function(left, right, bias, gate):
+        factor = left_view(left.relu() if sparse else left)
+        if finish == "gate":
+            return torch.ops.aten.threshold_backward(factor @ right_view(right), gate, 0)
+        out = torch.addmm(bias, factor, right_view(right))
+        return out.relu() if finish == "relu" else out
+
+    tape = compare(
+        function, left, right, torch.zeros(columns), torch.zeros(rows, columns), atol=3e-4
+    )
+    if first == "contiguous" and finish != "bias" and processor.HAS_VECTOR_FMA:
+        assert tape.steps[-1].label.endswith(f" + {finish}")
+
+
+def test_a_network_s_passes_use_every_product_and_copy_no_gradient():
+    torch.manual_seed(0)
+    network = nn.Sequential(
+        nn.Linear(5, 130), nn.ReLU(), nn.Linear(130, 130), nn.ReLU(), nn.Linear(130, 2)
+    )
+    parameters = [*network.parameters()]
+    tape = compare(
+        lambda x: torch.autograd.grad(network(x).square().mean(), parameters), torch.zeros(40, 5)
+    )
+    labels = {step.label for step in tape.steps}
+    if processor.HAS_VECTOR_FMA:
+        assert {"dense + relu", "sparse + relu", "dots", "dense + gate", "sparse + gate"} <= labels
+    assert not {"relu", "threshold_backward"} & labels or not processor.HAS_VECTOR_FMA
+
+
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sigmoid"])
+def test_functions_are_accurate_over_all_floats(name):
+    sizes = torch.cat([torch.logspace(-37, 38, 20_000), torch.linspace(0, 90, 50_000)])
+    x = torch.cat([sizes, -sizes, torch.tensor([math.inf, -math.inf, math.nan, 1e-41, -1])])
+    tape = Tape(record(lambda: [getattr(x, name)()]))
+    tape.replay()
+    expected = getattr(x.double(), name)().float()
+    np.testing.assert_allclose(tape.outputs[0], expected, rtol=4e-7, atol=5e-38)
+
+
+@pytest.mark.parametrize("name", ["ReLU()", "extremes", "clamps", "amax", "positions", "softmax"])
+def test_nan_and_infinity_spread_as_in_torch(name):
+    generator, odd = (
+        torch.Generator().manual_seed(0),
+        torch.tensor([math.nan, -math.inf, *range(20)]),
+    )
+
+    def fill(x):
+        return x.copy_(odd[torch.randint(len(odd), x.shape, generator=generator)])
+
+    compare(OPS[name], torch.zeros(9, 5), torch.zeros(9, 5), fill=fill)
+
+
+def test_torch_runs_what_has_no_kernel_on_the_same_memory():
+    def function(x, y):
+        values, order = (x + 1).sort(0)
+        values.cos_()
+        torch.sin(y, out=x)
+        return values * 2, order * 2**40 + 1, torch.tan(y / 9, out=torch.empty(0)), x.double().exp()
+
+    left = [
+        "add.Tensor",
+        "cos_.default",
+        "exp.default",
+        "mul.Tensor",
+        "sin.out",
+        "sort.default",
+        "tan.out",
+    ]
+    compare(
+        function,
+        torch.zeros(5, 3),
+        torch.zeros(5, 3),
+        left_to_torch=[f"aten.{each}" for each in left],
+    )
+
+
+def test_an_index_out_of_range_is_refused():
+    index = torch.tensor([1, 2])
+    tape = Tape(record(lambda: [F.one_hot(index, 3)]))
+    index[1] = 3
+    with pytest.raises(ValueError, match="index 3 is outside 0 to 2"):
+        tape.replay()
+
+
+def test_threads_do_not_change_a_bit():
+    x, weight = torch.randn(300, 255), torch.randn(255, 200)
+    tape = Tape(record(lambda: [F.layer_norm(x.relu() @ weight, [200]).tanh() + x @ weight]))
+    results = []
+    for threads in (1, 2, 3):
+        tape.outputs[0][:] = 0
+        tape.replay(threads)
+        results.append(tape.outputs[0].copy())
+    assert tape.useful_threads >= 3
+    assert all(np.array_equal(results[0], other) for other in results[1:])
