@@ -1,8 +1,8 @@
 """The part of the base class that runs bursts of updates."""
 
-import contextlib
-from collections.abc import Callable
-from operator import add
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,7 +19,7 @@ from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.feed import Feed, Noise
 from sb3_extras._learning.randomness import torch_seeded_from
 from sb3_extras._learning.steps import NotFinite, optimizer_step, polyak_update
-from sb3_extras._learning.updater import Metrics, Outcome, Updater
+from sb3_extras._learning.updater import Logged, Metrics, Outcome, Updater
 from sb3_extras._networks.normalizer import Undo
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._replay.setup import DEFAULT_BETA
@@ -82,15 +82,11 @@ class Training(Persistence):
     def _setup_training(self) -> None:
         self._backend = Backend(type(self).__name__, announces=True)
         self._updater, self._feed = Updater(self._backend), Feed(self._actions)
+        if "_logger" not in vars(self):  # For a `train` before `learn`, which replaces it.
+            self._logger = Logger(None, [])
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_updater", "_feed", "_rates_seen"]
-
-    @property
-    def logger(self) -> Logger:
-        if "_logger" not in vars(self):  # `train` was called before `learn`.
-            self._logger = Logger(None, [])
-        return self._logger
 
     @property
     def active_backend(self) -> str:
@@ -139,9 +135,9 @@ class Training(Persistence):
         if optimizers is None:
             optimizers = [*self._optimizers().values()]
         for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
-            usual = own["qf_learning_rate"] if self._has_qf_rate(optimizer) else rate
+            usual = own["qf_learning_rate"] if own and self._has_qf_rate(optimizer) else rate
             for group in optimizer.param_groups:
-                group["lr"] = own.get(group.get("rate_argument", ""), usual)
+                group["lr"] = own.get(group.get("rate_argument", ""), usual) if own else rate
 
     def _has_qf_rate(self, optimizer: Optimizer) -> bool:
         return "qf_learning_rate" in self._own_schedules and any(
@@ -175,25 +171,27 @@ class Training(Persistence):
         buffer, size = self._prepare_buffer(), batch_size or self.batch_size
         if not self._fuses() and self._backend.has_modes:
             self.policy.set_training_mode(True)
-        # For the updates that log the same names: how many there were, and their sums.
-        sums: dict[tuple[str, ...], tuple[int, list[float]]] = {}
-        for _ in range(gradient_steps):
-            _, names, values = self._train_once(buffer, size)
-            count, before = sums.get(names, (0, None))
-            sums[names] = count + 1, values if before is None else [*map(add, before, values)]
+        metrics = self._train_once(buffer, size)
+        if gradient_steps > 1:
+            rest = (self._train_once(buffer, size) for _ in range(gradient_steps - 1))
+            metrics = _means(chain([metrics], rest))
         record = self.logger.record
         record("train/n_updates", self._n_updates, exclude="tensorboard")
-        for name, mean in _means(sums).items():
-            record(name, mean)
+        for name, value in metrics:
+            record(name, value)
 
-    def _train_once(self, buffer: Any, batch_size: int) -> Outcome:
+    def _train_once(self, buffer: Any, batch_size: int) -> Logged:
         feed = self._feed
         feed.draw(buffer, batch_size, self._vec_normalize_env, self.gamma, self._generator)
         feed.add_noise(*self._draw_noise(batch_size))
         undo = self._fit_statistics(feed.batch)
         self._n_updates += 1
         try:
-            outcome = self._run_update(feed.batch, self._is_due())
+            if self._backend.has_modes:
+                with torch_seeded_from(self._generator, self._n_updates):
+                    errors, metrics = self._run_update(feed.batch, self._is_due())
+            else:
+                errors, metrics = self._run_update(feed.batch, self._is_due())
         except Exception as error:
             self._n_updates -= 1
             for array, before in undo:
@@ -201,22 +199,17 @@ class Training(Persistence):
             if isinstance(error, NotFinite):
                 raise self._diverged(str(error)) from None
             raise
-        if not feed.report_errors(buffer, outcome[0]):
+        if not feed.report_errors(buffer, errors):
             raise self._diverged("a TD error is not finite")
-        return outcome
+        return metrics
 
     def _run_update(self, batch: Batch, is_due: bool) -> Outcome:
-        backend, generator = self._backend, self._generator
-        may_draw = backend.has_modes and torch_seeded_from(generator, self._n_updates)
-        with may_draw or _NOTHING:
-            if backend.is_fused:
-                outcome = self._updater.by_tape(
-                    self._update_in_training_mode, batch, is_due, generator
-                )
-                if outcome is not None:
-                    return outcome
-                self.policy.set_training_mode(True)
-            return self._updater.by_torch(self._update, batch, is_due, generator, self.device)
+        if self._backend.is_fused:
+            update = self._update_in_training_mode
+            if outcome := self._updater.by_tape(update, batch, is_due, self._generator):
+                return outcome
+            self.policy.set_training_mode(True)
+        return self._updater.by_torch(self._update, batch, is_due, self._generator, self.device)
 
     def _update_in_training_mode(self, batch: Batch, is_due: bool) -> tuple[Tensor, Metrics]:
         self.policy.set_training_mode(True)
@@ -235,15 +228,11 @@ class Training(Persistence):
         )
 
 
-_NOTHING = contextlib.nullcontext()
-
-
-def _means(sums: dict[tuple[str, ...], tuple[int, list[float]]]) -> dict[str, float]:
-    counts: dict[str, int] = {}
-    totals: dict[str, float] = {}
-    for names, (count, values) in sums.items():
-        if len(sums) == count == 1:
-            return dict(zip(names, values, strict=True))
-        for name, value in zip(names, values, strict=True):
-            counts[name], totals[name] = counts.get(name, 0) + count, totals.get(name, 0) + value
-    return {name: total / counts[name] for name, total in totals.items()}
+def _means(updates: Iterable[Logged]) -> Logged:
+    """Not every update logs every name."""
+    sums: dict[str, list[float]] = defaultdict(lambda: [0.0, 0])
+    for name, value in chain.from_iterable(updates):
+        total = sums[name]
+        total[0] += value
+        total[1] += 1
+    return [(name, total / count) for name, (total, count) in sums.items()]

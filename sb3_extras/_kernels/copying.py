@@ -1,7 +1,6 @@
 """Copies between layouts and types, and reading or writing by index."""
 
 import functools
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from sb3_extras._kernels import lanes
 from sb3_extras._kernels.jit import kernel_part
 from sb3_extras._kernels.lanes import TILE, at
 from sb3_extras._kernels.program import GO_ON, STOP
-from sb3_extras._kernels.struct import Pointer, Struct, pointer_to
+from sb3_extras._kernels.struct import Pointer, Struct, pointer_to, variant_of
 
 _IntegerPointer = pointer_to(np.dtype(np.int64))
 
@@ -34,8 +33,8 @@ class Copy(Struct):
 @functools.cache
 def copy_job(target: np.dtype, source: np.dtype) -> type[Copy]:
     """`Copy` for a pair of types. `copy` is compiled for each pair when it is first needed."""
-    fields = Copy.__annotations__ | {"source": pointer_to(source), "target": pointer_to(target)}
-    return type(f"Copy_{source}_to_{target}", (Struct,), {"__annotations__": fields})
+    pointers = {"source": pointer_to(source), "target": pointer_to(target)}
+    return variant_of(Copy, f"Copy_{source}_to_{target}", **pointers)
 
 
 def copy(job: Copy, share: int, shares: int) -> int:
@@ -57,7 +56,7 @@ def copy(job: Copy, share: int, shares: int) -> int:
 
 @kernel_part
 def transpose(
-    target: Pointer, target_step: Any, source: Pointer, step: int, rows: int, columns: int
+    target: Pointer, target_step: int, source: Pointer, step: int, rows: int, columns: int
 ) -> None:
     """`source` has `rows` contiguous rows, `step` apart."""
     tiled_rows, tiled_columns = rows & -TILE, columns & -TILE

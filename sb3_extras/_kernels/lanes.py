@@ -17,15 +17,15 @@ TILE = 8
 _INT = ir.IntType(32)
 
 
-class _LanesType(types.Type):
+class LanesType(types.Type):
     def __init__(self, width: int, bits: int) -> None:
         self.width, self.bits = width, bits
         super().__init__(f"Lanes{width}x{bits}")
 
 
-@register_model(_LanesType)
+@register_model(LanesType)
 class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes: _LanesType) -> None:
+    def __init__(self, manager: Any, lanes: LanesType) -> None:
         item = ir.FloatType() if lanes.bits == 32 else ir.DoubleType()
         super().__init__(manager, lanes, ir.VectorType(item, lanes.width))
 
@@ -83,7 +83,7 @@ def _first(builder: Any, count: Any, width: int) -> Any:
 
 def zeros_of(width: int, bits: int = 32) -> Any:
     """A kernel function that gives `width` zeros."""
-    lanes = _LanesType(width, bits)
+    lanes = LanesType(width, bits)
     return intrinsic(lambda _: (lanes(), lambda context, *_: context.get_constant_null(lanes)))
 
 
@@ -118,8 +118,7 @@ def store(builder: Any, pointer: Any, lanes: Any) -> None:
     builder.store(lanes, builder.bitcast(pointer, lanes.type.as_pointer()), align=4)
 
 
-@operation(0)
-def load_up_to(builder: Any, like: Any, pointer: Any, count: Any) -> Any:
+def emit_load_up_to(builder: Any, like: Any, pointer: Any, count: Any) -> Any:
     """Touches no more than `count` values. The other lanes are zero."""
     kind, place = like.type, builder.bitcast(pointer, like.type.as_pointer())
     result = cgutils.alloca_once(builder, kind)
@@ -133,8 +132,7 @@ def load_up_to(builder: Any, like: Any, pointer: Any, count: Any) -> Any:
     return builder.load(result)
 
 
-@operation(types.void)
-def store_up_to(builder: Any, pointer: Any, lanes: Any, count: Any) -> None:
+def emit_store_up_to(builder: Any, pointer: Any, lanes: Any, count: Any) -> None:
     kind, place = lanes.type, builder.bitcast(pointer, lanes.type.as_pointer())
     whole = builder.icmp_signed(">=", count, count.type(kind.count))
     with builder.if_else(whole, likely=True) as (if_whole, otherwise):
@@ -145,14 +143,20 @@ def store_up_to(builder: Any, pointer: Any, lanes: Any, count: Any) -> None:
             call_llvm(builder, "masked.store", ir.VoidType(), *values, on=kind)
 
 
-@operation(types.void)
-def prefetch(builder: Any, like: Any, pointer: Any) -> None:
-    """Announce a `load`. The place need not exist."""
-    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
-    fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    for offset in range(0, like.type.count, 16):
-        line = builder.bitcast(builder.gep(pointer, [_INT(offset)]), cgutils.voidptr_t)
-        builder.call(fetch, [line, _INT(0), _INT(3), _INT(1)])
+def emit_add_product(builder: Any, total: Any, factor: Any, lanes: Any) -> Any:
+    """`total + factor * lanes`, where `factor` is one float or as many as `lanes`."""
+    if factor.type != lanes.type:
+        factor = _repeat(builder, factor, lanes.type.count)
+    return call_llvm(builder, "fmuladd", total.type, factor, lanes, total, on=total.type)
+
+
+load_up_to, add_product = map(operation(0), (emit_load_up_to, emit_add_product))
+store_up_to = operation(types.void)(emit_store_up_to)
+
+
+@operation(types.int64)
+def width_of(builder: Any, lanes: Any) -> Any:
+    return ir.IntType(64)(lanes.type.count)
 
 
 @operation(0)
@@ -160,26 +164,11 @@ def add(builder: Any, first: Any, second: Any) -> Any:
     return builder.fadd(first, second)
 
 
-@operation(0)
-def add_product(builder: Any, total: Any, factor: Any, lanes: Any) -> Any:
-    """`total + factor * lanes`, where `factor` is one float or as many as `lanes`."""
-    if factor.type != lanes.type:
-        factor = _repeat(builder, factor, lanes.type.count)
-    return call_llvm(builder, "fmuladd", total.type, factor, lanes, total, on=total.type)
-
-
 @operation(types.float32)
 def total_of(builder: Any, lanes: Any) -> Any:
     item = lanes.type.element
     values = item(-0.0), lanes
     return call_llvm(builder, "vector.reduce.fadd", item, *values, on=lanes.type, flags=["reassoc"])
-
-
-@operation(0)
-def where_positive(builder: Any, gate: Any, lanes: Any) -> Any:
-    """`lanes` where `gate` is positive or NaN, and zero elsewhere."""
-    zeros = lanes.type(None)
-    return builder.select(builder.fcmp_unordered(">", gate, zeros), lanes, zeros)
 
 
 @operation(types.int64)

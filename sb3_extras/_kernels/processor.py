@@ -13,9 +13,9 @@ _HAS_AVX512 = "+avx512f" in _FEATURES
 # Without fused multiply-adds on whole vectors, our products would lose to BLAS.
 HAS_VECTOR_FMA = _IS_ARM or {"+avx2", "+fma"} <= _FEATURES
 
-# All in floats. Four rows of this width fill half of the processor's vector registers.
-DENSE_WIDTH = 64 if _HAS_AVX512 else 16
-# At least eight registers, so that a multiply-add never waits for the one before.
-SPARSE_WIDTH = 128 if _HAS_AVX512 else 64
+# A product's tiles, in rows and floats. Each fills half of the vector registers.
+TALL_TILE = (4, 64 if _HAS_AVX512 else 16)
+# The fewer its rows, the more zeros a tile can skip. With one, AVX-512 would wait for its loads.
+WIDE_TILE = (2, 128) if _HAS_AVX512 else (1, 64)
 # For elementwise work: two registers, or four on ARM.
 WIDTH = 32 if _HAS_AVX512 else 16

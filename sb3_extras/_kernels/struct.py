@@ -5,7 +5,7 @@ its fields by annotation, and both sides use them as attributes.
 """
 
 import inspect
-from typing import Annotated, Any, ClassVar, get_args, get_origin
+from typing import Annotated, Any, ClassVar, TypeVar, get_args, get_origin
 
 import numpy as np
 from llvmlite import ir
@@ -28,6 +28,8 @@ Integers = Annotated[np.ndarray, types.int64[::1]]
 Flags = Annotated[np.ndarray, types.boolean[::1]]
 # Python gives an address, and a kernel indexes it with no check. It keeps nothing alive.
 Pointer = Annotated[Any, types.CPointer(types.float32)]
+
+Kind = TypeVar("Kind", bound="Struct")
 
 _WORD = ir.IntType(64)
 
@@ -54,6 +56,11 @@ def _field_type(annotation: Any) -> Any:
     if annotation in (int, bool, float):
         return types.float64 if annotation is float else types.int64
     return annotation._numba_type_
+
+
+def variant_of(struct: type["Kind"], name: str, **fields: Any) -> type["Kind"]:
+    """Another type with its fields, or these in their place. A kernel is compiled for each."""
+    return type(name, (Struct,), {"__annotations__": inspect.get_annotations(struct) | fields})
 
 
 class Struct:

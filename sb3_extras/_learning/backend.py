@@ -118,9 +118,9 @@ class Backend:
             _log.warning("%s uses the torch backend: %s.", self._name, reason)
 
     def _start_watching(self) -> None:
-        self._watch = Watch(self._modules, self._job.optimizers)
-        for optimizer in filter(is_plain_adam, self._job.optimizers if self.is_fused else ()):
-            self._watch.include_adam_state(optimizer)
+        optimizers = self._job.optimizers
+        by_kernel = [*filter(is_plain_adam, optimizers)] if self.is_fused else []
+        self._watch = Watch(self._modules, optimizers, by_kernel)
 
     def forget_tapes(self) -> None:
         self._tapes = {}
@@ -191,7 +191,6 @@ class Backend:
                 "something else, so the latest steps used a frozen number, tensor or branch. Keep "
                 'a number that changes in a tensor, and change it in place, or use backend="torch".'
             )
-        self._start_watching()  # Their code has run, and may have set attributes.
 
     def finish(self) -> None:
         """For the end of `learn`."""

@@ -72,6 +72,8 @@ class Feed:
         self.batch, self._layout, self._noise = batch, layout, [None, None]
 
     def add_noise(self, noise: Noise, actor_noise: Noise) -> None:
+        if noise is actor_noise is self._noise[0] is self._noise[1]:
+            return
         for index, (room, values) in enumerate(zip(self._noise, (noise, actor_noise), strict=True)):
             if room is not None and values is not None and room.shape == values.shape:
                 room[...] = values

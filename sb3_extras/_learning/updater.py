@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -15,7 +15,8 @@ from sb3_extras._learning.randomness import OwnDropout
 Metrics = dict[str, Tensor]
 # From a batch, and whether the delayed part is due, to each row's TD error and what to log.
 Update = Callable[[Batch, bool], tuple[Tensor, Metrics]]
-Outcome = tuple[np.ndarray, tuple[str, ...], list[float]]
+Logged = Iterable[tuple[str, float]]
+Outcome = tuple[np.ndarray, Logged]
 
 
 class Updater:
@@ -49,7 +50,7 @@ class Updater:
         # Torch aligns its own memory alike in every run. A product's last bit can depend on that.
         own = Batch(*map_fields(lambda tensor: tensor.to(device, copy=True), batch))
         errors, values = self._call(update, own, is_due, generator)
-        return errors.cpu().numpy(), self._metric_names[is_due], values.tolist()
+        return errors.cpu().numpy(), zip(self._metric_names[is_due], values.tolist(), strict=True)
 
     def by_tape(
         self, update: Update, batch: Batch, is_due: bool, generator: np.random.Generator
@@ -62,4 +63,4 @@ class Updater:
         outputs = backend.run(key, functools.partial(self._call, update, batch, is_due, generator))
         if outputs is None:
             return None
-        return outputs[0], self._metric_names[is_due], outputs[1].tolist()
+        return outputs[0], zip(self._metric_names[is_due], outputs[1].tolist(), strict=True)

@@ -154,17 +154,19 @@ class Builder:
         if not by_rows and bias is None and columns < min(rows, 32):  # Most lanes would be idle.
             return self.contiguous(self.product(right.transposed(), left.transposed()).transposed())
         if by_rows and (columns < _FEW_COLUMNS or (rows < _FEW_ROWS and right.strides[0] == 1)):
-            kernel = "dots"
+            kernel, skips = "dots", False
             if right.strides[0] != 1 and depth > 1:
                 right = self.contiguous(right.transposed()).transposed()
         else:
-            skips = left.memory.mostly_zeros and min(depth, rows) >= 32
-            kernel = "sparse" if skips and columns >= processor.SPARSE_WIDTH * 3 // 4 else "dense"
-            left = self.contiguous(left) if kernel == "sparse" and not by_rows else left
+            is_sparse = left.memory.mostly_zeros and min(depth, rows) >= 32
+            is_wide = is_sparse and columns >= processor.WIDE_TILE[1] * 3 // 4
+            kernel = "wide tiles" if is_wide else "tiles"
+            left = self.contiguous(left) if is_wide and not by_rows else left
             right = right if 1 in right.strides else self.contiguous(right)
+            skips = is_sparse and left.strides[1] == 1
         inputs = [left, right, *([self.contiguous(bias)] if bias else [])]
-        out = View.temporary((rows, columns), FLOAT)
-        return self._compute("product", kernel, out, inputs, has_bias=bias is not None)
+        out, options = View.temporary((rows, columns), FLOAT), {"has_bias": bias is not None}
+        return self._compute("product", kernel, out, inputs, skips_zeros=skips, **options)
 
     def _by_index(self, mode: int, table: View, dim: int, index: View, values: View) -> None:
         dim %= max(len(table.shape), 1)

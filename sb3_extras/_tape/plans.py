@@ -19,11 +19,6 @@ _COPIED_BY_KERNEL = {
     getattr(torch, name): np.dtype(name)
     for name in ("float32", "float64", "uint8", "int8", "int16", "int32", "int64")
 } | {torch.bool: np.dtype("uint8")}
-_PRODUCTS = {
-    "dots": product.multiply_by_dots,
-    "dense": product.multiply_dense,
-    "sparse": product.multiply_sparse,
-}
 
 
 class Plan(NamedTuple):
@@ -97,14 +92,16 @@ def _reduce(step: Step, places: Places) -> Plan:
 def _product(step: Step, places: Places) -> Plan:
     left, right, *_ = step.inputs
     names = "out left right" + " bias" * step.options["has_bias"] + " gate"
-    job = product.Product(**places.addresses(names, step.outputs + step.inputs), **step.options)
+    kind = product.WideProduct if step.label.startswith("wide") else product.Product
+    job = kind(**places.addresses(names, step.outputs + step.inputs), **step.options)
     (job.rows, job.depth), job.columns = left.shape, right.shape[1]
     (job.left_row_step, job.left_step), (job.right_row_step, job.right_step) = (
         left.strides,
         right.strides,
     )
     threads = job.rows * job.depth * max(job.columns, 16) // _MULTIPLY_ADDS_PER_THREAD
-    return Plan(Call(_PRODUCTS[step.label.split()[0]], job, min(threads, job.rows // 4)))
+    kernel = product.multiply_by_tiles if "tiles" in step.label else product.multiply_by_dots
+    return Plan(Call(kernel, job, min(threads, job.rows // 4)))
 
 
 def _index(step: Step, places: Places) -> Plan:

@@ -1,6 +1,6 @@
 """Tells in a few microseconds whether something on which a tape rests has changed."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from operator import attrgetter, is_
 from typing import Any
@@ -9,68 +9,82 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
+from sb3_extras._kernels.glance import Glance
 from sb3_extras._tape import support
 from sb3_extras._tape.optimizers import parameters_of, step_hooks
 
+_PLAIN = (bool, int, float, str, tuple)
 _is_trained = attrgetter("requires_grad")
 
 
 def _same(now: Any, before: Any) -> bool:
-    return now is before or (type(now) in (int, float, str, tuple) and repr(now) == repr(before))
+    return now is before or (type(now) in _PLAIN and repr(now) == repr(before))
 
 
 class Watch:
-    """Of the layers' structure and settings, the tensors' addresses, hooks and optimizer state."""
+    """Of the layers' structure and settings, the tensors' addresses, hooks and optimizers.
 
-    def __init__(self, modules: list[nn.Module], optimizers: Sequence[Optimizer]) -> None:
+    :param stepped_by_kernel: the optimizers whose state a tape works on.
+    """
+
+    def __init__(
+        self,
+        modules: list[nn.Module],
+        optimizers: Sequence[Optimizer],
+        stepped_by_kernel: Sequence[Optimizer],
+    ) -> None:
         self._modules, self._optimizers = modules, optimizers
         self._hooked, self._next_hook_id = self._hooks(), RemovableHandle.next_id
-        # Live views, so that each look sees their members anew.
-        self._members: list[Collection[Any]] = []
-        self._sized: list[Any] = [vars(each) for each in (*modules, *optimizers)]
-        attributes: list[tuple[Any, str]] = []
-        for module in modules:
-            tables: list[Any] = [module._modules, module._parameters, module._buffers]
-            self._members += [table.values() for table in tables if table]
-            if type(module) is nn.Sequential and not module:
-                self._sized.append(module._modules)
-            if support.is_known(module):
-                attributes += [(module, name) for name in _settings_of(module)]
-        for kind in {*map(type, modules)}:
-            attributes += [(kind, name) for name in support.PASS_METHODS if hasattr(kind, name)]
-        self._groups = [group for each in optimizers for group in each.param_groups]
-        self._tensors = [
-            *{t: None for m in modules for t in (*m.parameters(False), *m.buffers(False))}
-        ]
-        for each in optimizers:
-            attributes += [(each, "state"), (each, "param_groups"), (type(each), "step")]
-            self._members += [each.param_groups, *(group["params"] for group in each.param_groups)]
-            self._tensors += [p for p in parameters_of(each) if p not in {*self._tensors}]
         self._trained = [parameter for each in optimizers for parameter in parameters_of(each)]
-        self._owners, self._names = [*zip(*attributes, strict=True)]
-        self._objects, self._numbers = self._look_at_objects(), self._look_at_numbers()
+        self._groups = [group for each in optimizers for group in each.param_groups]
+        self._lists = [each.param_groups for each in optimizers]
+        methods = [(type(each), "step") for each in optimizers] + [
+            (kind, name)
+            for kind in dict.fromkeys(map(type, modules))
+            for name in support.PASS_METHODS
+            if hasattr(kind, name)
+        ]
+        self._classes, self._names = zip(*methods, strict=True)
 
-    def include_adam_state(self, optimizer: Optimizer) -> None:
-        """For an optimizer whose state the kernel works on."""
-        states = optimizer.state.values()
-        self._members += [states, *(state.values() for state in states)]
-        self._tensors += [tensor for state in states for tensor in state.values()]
-        self._objects, self._numbers = self._look_at_objects(), self._look_at_numbers()
+        states = [state for each in stepped_by_kernel for state in each.state.values()]
+        tables: list[Any] = [t for m in modules for t in (m._modules, m._parameters, m._buffers)]
+        self._tables = [*filter(None, tables), *(each.state for each in stepped_by_kernel), *states]
+        self._attributes = [vars(each) for each in (*modules, *optimizers)]
+        values = chain(self._trained, *(table.values() for table in self._tables))
+        self._tensors = [*{id(each): each for each in values if isinstance(each, Tensor)}.values()]
+        self._loose, self._seen = self._look_at_loose_parts(), self._look_closely()
+        self._glance = Glance([*self._tables, *self._attributes], self._tensors)
 
     def _hooks(self) -> list[bool]:
         on_steps = [any(step_hooks(each)) for each in self._optimizers]
         return [support.has_hooks(self._modules), *on_steps]
 
-    def _look_at_objects(self) -> list[Any]:
-        return [*map(getattr, self._owners, self._names), *chain.from_iterable(self._members)]
+    def _look_at_loose_parts(self) -> list[Any]:
+        """What a glance does not cover. These stay the very same objects."""
+        parts = [*map(getattr, self._classes, self._names)]
+        if self._groups:
+            parts += map(_is_trained, self._trained)
+            parts += chain(*self._lists)
+            for group in self._groups:
+                parts += group["params"]
+                parts += group.get("amsgrad"), group.get("maximize")
+        return parts
 
-    def _look_at_numbers(self) -> list[Any]:
-        return [
-            *map(Tensor.data_ptr, self._tensors),
-            *map(len, self._sized),
-            *map(_is_trained, self._trained),
-            *[(g.get("amsgrad"), g.get("maximize"), id(g["params"])) for g in self._groups],
-        ]
+    def _look_closely(self) -> list[Any]:
+        """The user's own attributes are left to the check of their code."""
+        parts: list[Any] = [*map(Tensor.data_ptr, self._tensors)]
+        for table in self._tables:
+            parts += len(table), *table.values()
+        for module in self._modules:
+            is_known = support.is_known(module)
+            parts += len(module._modules), len(module._parameters), len(module._buffers)
+            for name, value in vars(module).items():
+                is_setting = is_known and type(value) in _PLAIN and name != "training"
+                if is_setting or (hasattr(type(module), name) and callable(value)):
+                    parts += name, value
+        for each in self._optimizers:
+            parts += each.state, each.param_groups, vars(each).get("step")
+        return parts
 
     def changed(self) -> bool:
         # Torch numbers its hooks, so the many empty tables need a look only after a new one.
@@ -78,22 +92,13 @@ class Watch:
             self._next_hook_id = RemovableHandle.next_id
             if self._hooks() != self._hooked:
                 return True
-        objects = self._look_at_objects()
-        if len(objects) != len(self._objects) or self._look_at_numbers() != self._numbers:
+        loose = self._look_at_loose_parts()
+        if len(loose) != len(self._loose) or not all(map(is_, loose, self._loose)):
             return True
-        if all(map(is_, objects, self._objects)):
+        if self._glance.sees_no_change():
             return False
-        if not all(map(_same, objects, self._objects)):
+        parts = self._look_closely()
+        if len(parts) != len(self._seen) or not all(map(_same, parts, self._seen)):
             return True
-        self._objects = objects
+        self._glance = Glance([*self._tables, *self._attributes], self._tensors)
         return False
-
-
-def _settings_of(module: nn.Module) -> list[str]:
-    """The attributes that a layer's forward may read, such as a slope or a dropout rate."""
-    unread = ("training", "in_features", "out_features", "features_dim")
-    return [
-        name
-        for name, value in vars(module).items()
-        if isinstance(value, int | float | str | tuple) and name[0] != "_" and name not in unread
-    ]

@@ -9,10 +9,14 @@ from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
+from torch.nn import functional
 
+from sb3_extras._networks.layers import is_called_plainly
 from sb3_extras._networks.policy import Predictor
 from sb3_extras._spaces import ActionFormat
 from sb3_extras.acoff._distributions import Categoricals, Distribution, SquashedGaussian
+
+_MANY_FEATURES = 24  # With fewer, sharing their part of a product saves less than it costs.
 
 NetworkFactory = Callable[[int, int], nn.Module]
 
@@ -101,6 +105,24 @@ def drawn_actions(actor: Actor, obs: PyTorchObs, noise: Tensor, masks: Tensor | 
     return distribution.actions(distribution.draw(noise[:, None]))[:, 0]
 
 
+def _is_plain(network: nn.Module) -> bool:
+    """Whether it starts with a linear layer, and nobody would miss a call of either."""
+    if type(network) is not nn.Sequential or type(network[0]) is not nn.Linear:
+        return False
+    return is_called_plainly(network) and is_called_plainly(network[0])
+
+
+def _with_shared_features(network: Any, features: Tensor, actions: Tensor) -> Tensor:
+    """All of a state's actions have the features' part of the first layer in common."""
+    first, *others = network
+    own, by_action = first.weight.split([features.shape[1], actions.shape[2]], dim=1)
+    shared = functional.linear(features, own, first.bias)[:, None]
+    hidden = (shared + functional.linear(actions, by_action)).flatten(0, 1)
+    for layer in others:
+        hidden = layer(hidden)
+    return hidden.view(actions.shape[:2])
+
+
 class Critic(_Head):
     """For Discrete, each network has an output per action. Otherwise the action is an input."""
 
@@ -133,6 +155,12 @@ class Critic(_Head):
             actions = features.new_zeros(*actions.shape[:2], self.action_inputs).scatter(
                 2, places, 1.0
             )
+        if (
+            actions.shape[1] > 1
+            and features.shape[1] >= _MANY_FEATURES
+            and all(map(_is_plain, networks))
+        ):
+            return tuple(_with_shared_features(network, features, actions) for network in networks)
         inputs = torch.cat([features[:, None].expand(-1, actions.shape[1], -1), actions], dim=2)
         return tuple(network(inputs.flatten(0, 1)).view(actions.shape[:2]) for network in networks)
 

@@ -152,7 +152,7 @@ class PERDQN(ExtrasAlgorithm):
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        self._exploring = np.zeros(self.n_envs, bool)
+        self._exploring = [False] * self.n_envs
         start, end = self.exploration_initial_eps, self.exploration_final_eps
         fraction = self.exploration_fraction
         self.exploration_schedule = LinearSchedule(start if fraction else end, end, fraction or 1)

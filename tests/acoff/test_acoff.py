@@ -7,6 +7,7 @@ from gymnasium import spaces
 from torch import distributions, nn, tensor
 
 from sb3_extras import ACOff
+from sb3_extras._tape.recorder import record
 from sb3_extras.acoff import _losses as losses
 from sb3_extras.acoff._distributions import Categoricals, SquashedGaussian
 from tests.support import BOX, DISCRETE, Match, Random, small
@@ -140,3 +141,20 @@ def test_analyze_actor_ranks_actions_and_disturbs_nothing():
     np.testing.assert_allclose(analysis.q_values, np.where(right, 0, -10), atol=1)
     assert analysis.advantages[right].min() > 0 > analysis.advantages[~right].max()
     assert model._generator.bit_generator.state == state
+
+
+@pytest.mark.parametrize("actions", [BOX, spaces.MultiDiscrete([2, 3])], ids=str)
+def test_a_state_s_actions_share_the_first_layer_unless_it_has_a_hook(actions):
+    critic = small(ACOff, Random(actions, spaces.Box(-1, 1, (30,)))).critic
+    observations, several, rows = torch.randn(5, 30), torch.randint(2, (5, 4, 2)).float(), []
+    one_by_one = torch.cat([critic(observations, several[:, i])[1] for i in range(4)], dim=1)
+
+    def products_of_whole_inputs():
+        torch.testing.assert_close(critic(observations, several)[1], one_by_one)
+        nodes = record(lambda: critic(observations, several)).nodes
+        lefts = [node.args[1].shape for node in nodes if node.op is torch.ops.aten.addmm.default]
+        return lefts.count((20, 30 + critic.action_inputs))
+
+    assert products_of_whole_inputs() == 0
+    critic.q_networks[0][0].register_forward_hook(lambda _, x, __: rows.append(len(x[0])))
+    assert (products_of_whole_inputs(), rows[0]) == (2, 20)

@@ -95,15 +95,18 @@ def test_the_kernels_are_chosen_by_what_numba_compiles_for():
 NARROW_KERNELS = """
 import sys, pytest, llvmlite.binding as llvm
 from sb3_extras._kernels import elementwise, jit, processor, product
-assert (processor.HAS_VECTOR_FMA, processor.DENSE_WIDTH) == (True, 16)
+assert (processor.HAS_VECTOR_FMA, processor.WIDTH) == (True, 16)
 assert not pytest.main(["-q", "-p", "no:cacheprovider", "tests/tape", "-k", sys.argv[1]])
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
 arm = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine(features="+neon")
-products = [product.multiply_by_dots, product.multiply_dense, product.multiply_sparse]
-jobs = dict.fromkeys(products, product.Product) | {elementwise.apply: elementwise.Elementwise}
-for function, job in jobs.items():
+for function, job in [
+    (product.multiply_by_dots, product.Product),
+    (product.multiply_by_tiles, product.Product),
+    (product.multiply_by_tiles, product.WideProduct),
+    (elementwise.apply, elementwise.Elementwise),
+]:
     compiled = jit.c_function(function, job._numba_type_, *[jit.numba.int64] * 2)
     module = llvm.parse_assembly(compiled.inspect_llvm())
     module.triple, module.data_layout = arm.triple, str(arm.target_data)

@@ -219,7 +219,13 @@ def test_a_network_s_passes_use_every_product_and_copy_no_gradient():
     )
     labels = {step.label for step in tape.steps}
     if processor.HAS_VECTOR_FMA:
-        assert {"dense + relu", "sparse + relu", "dots", "dense + gate", "sparse + gate"} <= labels
+        assert {
+            "tiles + relu",
+            "wide tiles + relu",
+            "dots",
+            "tiles + gate",
+            "wide tiles + gate",
+        } <= labels
     assert not {"relu", "threshold_backward"} & labels or not processor.HAS_VECTOR_FMA
 
 
