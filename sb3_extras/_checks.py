@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import sys
 from collections.abc import Collection
 from numbers import Integral, Real
 from types import CodeType
@@ -26,11 +27,13 @@ LIMITS = {
     "action_repeat": 10**9,
     "n_action_samples": 2**16,
     "batch_size times n_action_samples": 2**24,
+    "stats_window_size": 10**9,
     "n_critics": 1000,
     "n_atoms": 10**4,
     "The number of layers in net_arch": 1000,
     "A width in net_arch": 2**16,
     "The number of weights in net_arch": 2**28,
+    "n_critics times the number of weights in net_arch": 2**30,
 }
 _LIBRARIES = tuple(
     os.path.dirname(file) + os.sep
@@ -38,11 +41,15 @@ _LIBRARIES = tuple(
 )
 
 
+def _is_finite(value: Any) -> bool:
+    return abs(value) <= sys.float_info.max if isinstance(value, int) else math.isfinite(value)
+
+
 def check_number(
     name: str, value: Any, low: float = 0, high: float = math.inf, *, above: bool = False
 ) -> None:
     """A finite number from `low` (or `above` it) to `high`."""
-    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    is_number = isinstance(value, Real) and not isinstance(value, bool) and _is_finite(value)
     if not is_number or not low <= value <= high or (above and value == low):
         bounds = f" {'above' if above else 'of at least'} {low}" if low > -math.inf else ""
         bounds += f" and at most {high}" if high < math.inf else ""
@@ -59,21 +66,36 @@ def whole_number(name: str, value: Any, low: int) -> int:
     return int(value)
 
 
-def check_net_arch(net_arch: Any) -> None:
-    """Before anything is allocated."""
-    for widths in net_arch.values() if isinstance(net_arch, dict) else [net_arch]:
-        if not isinstance(widths, list | tuple | np.ndarray):
-            raise ValueError(f"net_arch must list the hidden layers' widths, not be {widths!r}")
-        whole_number("The number of layers in net_arch", len(widths), 0)
-        sizes = [whole_number("A width in net_arch", width, 1) for width in widths]
-        weights = sum(a * b for a, b in itertools.pairwise(sizes))
-        whole_number("The number of weights in net_arch", weights, 0)
+def checked_net_arch(net_arch: Any, n_critics: Any = 1) -> list[int] | dict[str, Any]:
+    """With whole widths. Call it before anything is allocated."""
+    if isinstance(net_arch, dict):
+        return {
+            part: checked_net_arch(widths, n_critics if part == "qf" else 1)
+            for part, widths in net_arch.items()
+        }
+    if not isinstance(net_arch, list | tuple | np.ndarray):
+        raise ValueError(f"net_arch must list the hidden layers' widths, not be {net_arch!r}")
+    whole_number("The number of layers in net_arch", len(net_arch), 0)
+    sizes = [whole_number("A width in net_arch", width, 1) for width in net_arch]
+    weights = sum(a * b for a, b in itertools.pairwise(sizes))
+    whole_number("The number of weights in net_arch", weights, 0)
+    in_all = whole_number("n_critics", n_critics, 1) * weights
+    whole_number("n_critics times the number of weights in net_arch", in_all, 0)
+    return sizes
 
 
 def is_library_code(function: Any) -> bool:
     """Whether it is ours or a library's that we know, and not the user's override or wrapper."""
     code = getattr(function, "__code__", None)
-    return isinstance(code, CodeType) and code.co_filename.startswith(_LIBRARIES)
+    if not (isinstance(code, CodeType) and code.co_filename.startswith(_LIBRARIES)):
+        return False
+    # A library's decorator, such as `torch.no_grad()`, may hold the user's function.
+    return not hasattr(function, "__wrapped__") or is_library_code(function.__wrapped__)
+
+
+def is_unchanged(method: Any, owner: object) -> bool:
+    """Library code that is not borrowed from another object, as in `a.predict = b.predict`."""
+    return is_library_code(method) and getattr(method, "__self__", owner) is owner
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:

@@ -2,57 +2,41 @@
 
 import contextlib
 import functools
-import inspect
 import logging
-from collections.abc import Callable
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.utils import get_parameters_by_name
 from stable_baselines3.common.vec_env import VecEnv
+from typing_extensions import Self
 
 from sb3_extras import _checks as checks
 from sb3_extras._acting.env_state import prepare_env
 from sb3_extras._acting.exploration import CorrelatedNoise, check_noise_size
 from sb3_extras._acting.lean_vec_env import vectorized
-from sb3_extras._base.collecting import Collecting
+from sb3_extras._base.keywords import explaining_keywords, refuse_models_keywords
+from sb3_extras._base.users_train import UsersTrain
 from sb3_extras._checks import Clip
 from sb3_extras._learning.steps import prefer_fused_adam
-from sb3_extras._networks.policy import ExtrasPolicy
+from sb3_extras._networks.policy import ExtrasPolicy, Predictor, refuse_unfit
 from sb3_extras._networks.policy_setup import policy_options, should_normalize
 from sb3_extras._replay import setup as replay_setup
 from sb3_extras._replay.uniform import UniformReplayBuffer
+from sb3_extras._saving.model_file import ReadOnCpu
 from sb3_extras._spaces import ActionFormat, by_key, check_spaces
 
 _DEFAULT_N_STEPS = 3  # What `n_steps=None` means, wherever the buffer can do it.
 # Above this many parameters, targets included, a GPU is likely to beat one core.
 _LARGEST_FOR_CPU = 2_000_000
 
-Constructor = TypeVar("Constructor", bound=Callable[..., None])
+__all__ = ["ExtrasAlgorithm", "explaining_keywords"]
 
 
-def explaining_keywords(constructor: Constructor) -> Constructor:
-    """Says so when a keyword belongs in `policy_kwargs`."""
-    own = inspect.signature(constructor).parameters
-
-    @functools.wraps(constructor)
-    def construct(self: "ExtrasAlgorithm", *args: Any, **kwargs: Any) -> None:
-        for name in kwargs.keys() - own.keys():
-            bases: Any = self.policy_aliases["MlpPolicy"].__mro__
-            if any(name in inspect.signature(base.__init__).parameters for base in bases):
-                raise TypeError(
-                    f"{name} belongs in policy_kwargs: pass policy_kwargs="
-                    f'{{"{name}": {kwargs[name]!r}}} to {type(self).__name__}'
-                )
-        constructor(self, *args, **kwargs)
-
-    return construct  # type: ignore[return-value]
-
-
-class ExtrasAlgorithm(Collecting):
+class ExtrasAlgorithm(UsersTrain):
     """A subclass gives its policies, its way to act, and its one update."""
 
     _action_spaces: ClassVar[tuple[type, ...]]
@@ -79,6 +63,8 @@ class ExtrasAlgorithm(Collecting):
         if (env := prepare_env(env, stock["verbose"])) is not None:
             self._check_spaces(env)
         stock = checks.copy_containers(stock)
+        if isinstance(stock["device"], ReadOnCpu):
+            stock["device"] = stock["device"].destination
         super().__init__(policy, env, **stock, support_multi_env=True, sde_support=False)  # type: ignore[arg-type]
         self.backend, self.prioritized_replay = backend, prioritized_replay
         self.priority_alpha, self.priority_beta = priority_alpha, priority_beta
@@ -100,7 +86,7 @@ class ExtrasAlgorithm(Collecting):
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
         if not isinstance(env, VecEnv):
             env = vectorized(env, verbose, monitor_wrapper)
-        return Collecting._wrap_env(env, verbose, monitor_wrapper)
+        return UsersTrain._wrap_env(env, verbose, monitor_wrapper)
 
     def _check_spaces(self, holder: Any) -> None:
         name = type(self).__name__
@@ -125,6 +111,8 @@ class ExtrasAlgorithm(Collecting):
             least["random_steps"] = 0
         for name, low in least.items():
             setattr(self, name, checks.whole_number(name, getattr(self, name), low))
+        if (window := self._stats_window_size) is not None:
+            self._stats_window_size = checks.whole_number("stats_window_size", window, 0)
         for name in ("gamma", "tau"):
             checks.check_number(name, getattr(self, name), high=1)
         for name in ("max_grad_norm", "max_grad_value"):
@@ -139,17 +127,19 @@ class ExtrasAlgorithm(Collecting):
         replay_setup.check_arguments(self._replay_settings())
 
     def _setup_model(self) -> None:
+        if vars(self).get("replay_buffer", self) is None:  # SB3's way to ask for a new one.
+            del self.replay_buffer
         self._check_spaces(self)
         self._actions = ActionFormat(self.action_space)
         self._check_arguments()
-        self._setup_lr_schedule()
+        UsersTrain._setup_lr_schedule(self)  # An override knows only of `lr_schedule`.
+        if not checks.is_library_code(self._setup_lr_schedule):
+            self._setup_lr_schedule()
         if "_generator" not in vars(self):
             self.set_random_seed(self.seed)
         elif self.env is not None and self.seed is not None:
             self.env.seed(self.seed)
         self._setup_noise()
-        if self.action_noise is not None:
-            check_noise_size(self.action_noise, self.n_envs, self._actions.size)
         self._build_policy()
         self._setup_training()
         self._setup_collecting()
@@ -161,11 +151,17 @@ class ExtrasAlgorithm(Collecting):
                 type(self).__name__,
             )
         self.policy.to(self.device)
+        vars(self).update(self._batch_norm_statistics())
         for optimizer in self._optimizers().values():
             prefer_fused_adam(optimizer, self.policy.optimizer_kwargs)
         if not self._has_own_buffer():
             self.replay_buffer  # noqa: B018 - other buffers report their own problems now
         self._fuses()
+
+    def _setup_noise(self) -> None:
+        super()._setup_noise()
+        if self.action_noise is not None:
+            check_noise_size(self.action_noise, self.n_envs, self._actions.size)
 
     def _build_policy(self) -> None:
         arguments = (self.observation_space, self.action_space, self.lr_schedule)
@@ -184,11 +180,36 @@ class ExtrasAlgorithm(Collecting):
             done_by_env=wrapper is not None and wrapper.norm_obs,
         )
         options = policy_options(self.policy_class, self.policy_kwargs, as_built, normalize)
+        refuse_models_keywords(self)
         self.policy = self.policy_class(*arguments, **options)
         if isinstance(self.policy, ExtrasPolicy):
             self._architecture = self.policy._architecture()
+        self._create_aliases()
+
+    def _create_aliases(self) -> None:
         for alias in self._aliases:
             setattr(self, alias, getattr(self.policy, alias))
+
+    def _batch_norm_statistics(self) -> dict[str, list[torch.Tensor]]:
+        """By the stock peer's names, for a `train` or `_on_step` that was copied from it."""
+        followed = [name for name in self._aliases if f"{name}_target" in self._aliases]
+        return {
+            f"{name + '_' if len(followed) > 1 else ''}batch_norm_stats{suffix}": (
+                get_parameters_by_name(getattr(self.policy, name + suffix), ["running_"])
+            )
+            for name in followed
+            for suffix in ("", "_target")
+        }
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), *self._batch_norm_statistics()]
+
+    def _predict(
+        self, observation: Any, state: Any, episode_start: Any, deterministic: bool, masks: Any
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        if Predictor not in type(self.policy).__mro__:  # Ours check it themselves.
+            refuse_unfit(observation)
+        return super()._predict(observation, state, episode_start, deterministic, masks)
 
     def _suits_cpu(self) -> bool:
         """Convolutions and large products gain from a GPU, even where they could be fused."""

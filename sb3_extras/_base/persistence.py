@@ -20,6 +20,7 @@ from typing_extensions import Self
 
 from sb3_extras._acting import env_state
 from sb3_extras._acting.collector import Collector
+from sb3_extras._networks.normalizer import RunningMoments
 from sb3_extras._replay import setup as replay_setup
 from sb3_extras._saving import checkpoint, checkpoint_file, model_file
 from sb3_extras._saving.checkpoint_file import RunPosition
@@ -39,6 +40,7 @@ class Persistence(OffPolicyAlgorithm):
 
     _collector: Collector
     _cleanups: contextlib.ExitStack
+    _began_as_stock = False
     _had_vec_normalize: bool | None = None  # None until a `learn`, or a file, has told.
 
     def _diverged(self, cause: str) -> ValueError:
@@ -92,13 +94,27 @@ class Persistence(OffPolicyAlgorithm):
             with model_file.global_generators_untouched():
                 env = env_state.prepare_env(env, 0)
                 options = (custom_objects, print_system_info, force_reset)
-                model = super().load(file, env, device, *options, **kwargs)
+                model = super().load(file, env, model_file.ReadOnCpu(device), *options, **kwargs)
+        for name in model._get_torch_save_params()[1]:  # A subclass's own tensors.
+            if (variable := recursive_getattr(model, name)) is not None:
+                variable.data = variable.data.to(model.device)
+        model._settle_statistics()
+        model._began_as_stock = model_file.began_as_stock(header)
         # In a stock model the raw observation lags by a step, so it differs in any case.
-        if model._had_vec_normalize is None and not model_file.began_as_stock(header):
+        if model._had_vec_normalize is None and not model._began_as_stock:
             observations = model._last_original_obs, model._last_obs
             model._had_vec_normalize = _shows_normalization(*observations)
         model.set_random_seed(kwargs.get("seed"))
         return model
+
+    def _settle_statistics(self) -> None:
+        """Older models counted only what they collected, so maybe nothing of what they learned.
+
+        The next batches would then replace the statistics under the trained networks.
+        """
+        for module in self.policy.modules():
+            if isinstance(module, RunningMoments) and not module.count.item():
+                module.count.fill_(self._n_updates)
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         super().set_env(env_state.prepare_env(env, self.verbose), force_reset)
@@ -110,7 +126,7 @@ class Persistence(OffPolicyAlgorithm):
         if isinstance(load_path_or_dict, dict):
             parameters = copy.deepcopy(load_path_or_dict)
         else:
-            _, parameters, _ = load_from_zip_file(load_path_or_dict, load_data=False, device=device)
+            _, parameters, _ = load_from_zip_file(load_path_or_dict, load_data=False, device="cpu")
         for name, state in parameters.items():
             optimizer = recursive_getattr(self, name, None)
             if isinstance(optimizer, torch.optim.Optimizer):

@@ -11,7 +11,9 @@ from stable_baselines3.common.torch_layers import (
     FlattenExtractor,
     create_mlp,
 )
+from stable_baselines3.common.utils import get_device
 from torch import nn
+from typing_extensions import Self
 
 from sb3_extras._checks import check_choice, copy_containers
 from sb3_extras._networks.normalizer import (
@@ -20,6 +22,8 @@ from sb3_extras._networks.normalizer import (
     normalizable_keys,
 )
 from sb3_extras._spaces import ActionFormat, by_key
+
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 def mlp(
@@ -35,11 +39,13 @@ def mlp(
     )
 
 
-def _refuse_unfit(observation: Any) -> None:
+def refuse_unfit(observation: Any) -> None:
+    """The networks see float32, in which a larger number is infinite too."""
     if isinstance(observation, tuple):  # SB3 explains this mistake.
         return
     for key, part in by_key(observation).items():
-        if (values := np.asarray(part)).dtype.kind == "f" and not np.isfinite(values).all():
+        values = np.asarray(part)
+        if values.dtype.kind == "f" and not float(abs(values).max(initial=0)) <= _LARGEST_FLOAT32:
             place = "" if key is None else f", under {key!r},"
             raise ValueError(
                 f"The observation given to predict holds{place} a NaN or infinite value"
@@ -71,7 +77,7 @@ class Predictor(BasePolicy):
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """SB3's `predict`, with sb3-contrib's `action_masks` for discrete actions."""
         actions = self._actions
-        _refuse_unfit(observation)
+        refuse_unfit(observation)
         if action_masks is None:
             chosen, state = super().predict(observation, state, episode_start, deterministic)
             if actions.continuous:
@@ -117,6 +123,11 @@ class ExtrasPolicy(Predictor):
         self._actions = ActionFormat(action_space)
         kwargs = {"features_extractor_class": self._default_extractor, **copy_containers(kwargs)}
         super().__init__(observation_space, action_space, *args, **kwargs)
+
+    @classmethod
+    def load(cls, path: str, device: torch.device | str = "auto") -> Self:
+        """SB3's, but by way of the CPU: the statistics are float64, which MPS does not have."""
+        return super().load(path, "cpu").to(get_device(device))
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         extractor = super().make_features_extractor()

@@ -4,9 +4,17 @@ from typing import Any
 
 from gymnasium import spaces
 
-from sb3_extras._checks import check_net_arch
+from sb3_extras._checks import checked_net_arch
 from sb3_extras._networks.normalizer import normalizable_keys
 from sb3_extras._networks.policy import ExtrasPolicy
+
+
+def _has_usual_form(net_arch: Any) -> bool:
+    parts = net_arch.values() if isinstance(net_arch, dict) else [net_arch]
+    return all(
+        isinstance(part, list) and all(type(width) is int and width > 0 for width in part)
+        for part in parts
+    )
 
 
 def policy_options(
@@ -17,9 +25,11 @@ def policy_options(
         raise ValueError("Pass normalize_observations to the model, not in policy_kwargs")
     # A user's subclass passes values of its own, which must not be given twice.
     is_ours = policy_class.__module__.startswith("sb3_extras.")
-    if is_ours and given.get("net_arch") is not None:
-        check_net_arch(given["net_arch"])
     options = (as_built if is_ours else {}) | given
+    # A user's policy may give net_arch a form of its own.
+    if (net_arch := given.get("net_arch")) is not None and (is_ours or _has_usual_form(net_arch)):
+        checked = checked_net_arch(net_arch, given.get("n_critics") or 1)
+        options["net_arch"] = checked if is_ours else net_arch
     options.pop("normalize_observations", None)
     return options | {"normalize_observations": True} if normalize else options
 

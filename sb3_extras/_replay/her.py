@@ -9,7 +9,7 @@ from stable_baselines3.common.type_aliases import DictReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_extras._checks import is_library_code
+from sb3_extras._checks import is_unchanged
 
 _REPLACED = ("sample", "_get_real_samples", "_get_virtual_samples", "to_torch")
 
@@ -17,7 +17,7 @@ _REPLACED = ("sample", "_get_real_samples", "_get_virtual_samples", "to_torch")
 def can_sample(buffer: Any) -> bool:
     if type(buffer) is not HerReplayBuffer or buffer.env is None:
         return False
-    return all(is_library_code(getattr(buffer, name)) for name in _REPLACED)
+    return all(is_unchanged(getattr(buffer, name), buffer) for name in _REPLACED)
 
 
 def sample(buffer: Any, size: int, env: VecNormalize | None) -> DictReplayBufferSamples:
@@ -39,7 +39,7 @@ def sample(buffer: Any, size: int, env: VecNormalize | None) -> DictReplayBuffer
         {key: take(column) for key, column in side.items()}
         for side in (buffer.observations, buffer.next_observations)
     )
-    infos = [{} for _ in range(n_relabelled)]  # type: list[dict[str, Any]]
+    infos: list[dict[str, Any]] = [{} for _ in range(n_relabelled)]
     if buffer.copy_info_dict:
         infos = copy.deepcopy(buffer.infos[relabelled])
     goals, rewards = buffer._sample_goals(*relabelled), take(buffer.rewards)

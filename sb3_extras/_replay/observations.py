@@ -33,7 +33,20 @@ class SharedFrames:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __setitem__(self, slot: int, observations: np.ndarray) -> None:
+    def __setitem__(self, where: Any, values: Any) -> None:
+        if type(where) is int and getattr(values, "shape", None) == self.shape[1:]:
+            self._store(where, values)
+            return
+        where = where if isinstance(where, tuple) else (where,)
+        first, *rest = (slice(None), *where) if where[0] is Ellipsis else where
+        slots = np.arange(len(self))[first]
+        block = self[slots.ravel()]
+        places = np.arange(slots.size).reshape(slots.shape)
+        block[(slice(None) if isinstance(first, slice) else places, *rest)] = values
+        for slot, observations in zip(slots.ravel().tolist(), block, strict=True):
+            self._store(slot, observations)
+
+    def _store(self, slot: int, observations: np.ndarray) -> None:
         for env, observation in enumerate(np.asarray(observations, self.dtype)):
             pieces = (
                 [observation] if self._axis is None else np.moveaxis(observation, self._axis, 0)

@@ -55,13 +55,13 @@ def transfer(source: Any, target: UniformReplayBuffer) -> None:
 def _origins(source: Any, n_envs: int) -> tuple[Any, np.ndarray, np.ndarray]:
     """For each [slot, env] of the target: where it comes from, if it only pads, if a run ends."""
     size = source.size()
-    indices = np.arange(size * source.n_envs).reshape(size, source.n_envs)
+    indices = np.arange(size * source.n_envs, dtype=np.int64).reshape(size, source.n_envs)
     padding = np.zeros(indices.shape, bool)
     if source.n_envs != n_envs:
         # Each env's history, oldest first, is laid end to end and dealt into equal runs.
         history = np.roll(indices, -source.pos, axis=0).T.ravel()
         rows = -(-len(history) // n_envs)
         indices = np.resize(history, (n_envs, rows)).T
-        padding = (np.arange(n_envs * rows) >= len(history)).reshape(n_envs, rows).T
+        padding = (np.arange(n_envs * rows, dtype=np.int64) >= len(history)).reshape(n_envs, rows).T
     slots, envs = np.divmod(indices, source.n_envs)
     return (slots, envs), padding, slots == (source.pos - 1) % source.buffer_size

@@ -64,6 +64,11 @@ def _take(column: Column, indices: np.ndarray) -> np.ndarray:
     return column[np.divmod(indices, column.shape[1])]
 
 
+def has_own_reward_scaling(env: VecNormalize | None) -> bool:
+    """Whether `measure`, which scales rewards as SB3 does, cannot stand in for `env`."""
+    return env is not None and not is_library_code(env.normalize_reward)
+
+
 def _physical_memory() -> float:
     try:
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -166,11 +171,10 @@ class UniformReplayBuffer(ReplayBuffer):
             shape = (self.buffer_size, self.n_envs, *like.shape[2:])
             if values is like and like.shape == shape:
                 return like
-            if np.size(values) != math.prod(shape) or len(values) != shape[0]:
-                raise ValueError(
-                    f"The buffer's {name} must have shape {shape}, not {np.shape(values)}"
-                )
-            return np.ascontiguousarray(values, like.dtype).reshape(shape)
+            values = np.asarray(values)
+            if values.size != math.prod(shape) or values.shape[:1] != shape[:1]:
+                raise ValueError(f"The buffer's {name} must have shape {shape}, not {values.shape}")
+            return np.require(values, like.dtype, ["C", "A", "W"]).reshape(shape)
 
         before = dict(zip(ARRAYS, self._viewed, strict=False))
         arrays = {name: fitted(name, getattr(self, name), before[name]) for name in _PUBLIC_ARRAYS}
@@ -278,11 +282,12 @@ class UniformReplayBuffer(ReplayBuffer):
         if windows is None or batch_inds is not vars(self).get("_drawn_slots"):
             windows = Windows.of_size(len(batch_inds))
             envs = np.random.randint(self.n_envs, size=len(batch_inds))
-            windows.indices[:] = np.arange(self.buffer_size)[batch_inds] * self.n_envs + envs
+            slots = np.arange(self.buffer_size, dtype=np.int64)[batch_inds]
+            windows.indices[:] = slots * self.n_envs + envs
             windows.weights[:] = ~self.unusable.reshape(-1)[windows.indices]
-        scales_itself = not is_library_code(self._normalize_reward)
+        scales_itself = has_own_reward_scaling(env) or not is_library_code(self._normalize_reward)
         measure(ring, windows, *self.sampling_arguments(None if scales_itself else env)[2:])
-        rewards = windows.rewards[:, None].copy()
+        rewards = self._scaled_returns(windows, env) if scales_itself else windows.rewards
 
         def column(values: np.ndarray) -> torch.Tensor:
             return self.to_torch(values[:, None].copy(), False)
@@ -299,15 +304,23 @@ class UniformReplayBuffer(ReplayBuffer):
             actions=self.to_torch(_take(self.actions, windows.indices), False),
             next_observations=observe(windows.last, 1),
             dones=column(windows.terminals),
-            rewards=self.to_torch(
-                self._normalize_reward(rewards, env) if scales_itself else rewards, False
-            ),
+            rewards=column(rewards),
             discounts=None if self.gamma is None else column(windows.discounts),
             weights=column(windows.weights),
             indices=windows.indices.copy(),
             action_masks=masks(windows.indices, 0),
             next_action_masks=masks(windows.last, 1),
         )
+
+    def _scaled_returns(self, windows: Windows, env: VecNormalize | None) -> np.ndarray:
+        """The user's scaling need not be linear, so it is applied to each reward of a window."""
+        returns, rewards = np.zeros_like(windows.rewards), self.rewards.reshape(-1, 1)
+        for step in range(int(windows.lengths.max(initial=0))):
+            rows = windows.lengths > step
+            taken = rewards[(windows.indices[rows] + step * self.n_envs) % len(rewards)]
+            discount = (1.0 if self.gamma is None else self.gamma) ** step
+            returns[rows] += discount * np.ravel(self._normalize_reward(taken, env))
+        return returns
 
     def latest_lengths(self, batch_size: int) -> np.ndarray | int:
         """How many steps each window of the latest sample has, as far as is known."""
@@ -348,4 +361,8 @@ class UniformReplayBuffer(ReplayBuffer):
         saved = state["arrays"]
         self.illegal = np.zeros((*self.illegal.shape[:3], saved["illegal"].shape[3]), bool)
         for name, array in self._stored_arrays().items():
-            array[: self.size()] = saved.pop(name)
+            values = saved.pop(name)
+            if array.dtype == object and values.dtype != object:  # A script had replaced frames.
+                self.columns[name[0]][name[1]][: self.size()] = values
+            else:
+                array[: self.size()] = values

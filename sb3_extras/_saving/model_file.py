@@ -16,8 +16,22 @@ import torch
 MODEL_FORMAT = 1
 
 _STOCK_BUFFERS = "stable_baselines3.common.buffers"
-# They stay in a stock model that is loaded and saved again.
+# They stayed in a stock model that an older release loaded and saved again.
 _STOCK_ATTRIBUTES = frozenset(("batch_norm_stats", "actor_batch_norm_stats"))
+
+
+class ReadOnCpu(str):
+    """SB3 reads a file onto the device that it then gives the constructor, and MPS has no float64.
+
+    To SB3 this is "cpu". Our constructor takes the `destination`.
+    """
+
+    destination: torch.device | str
+
+    def __new__(cls, destination: torch.device | str) -> "ReadOnCpu":
+        device = super().__new__(cls, "cpu")
+        device.destination = destination
+        return device
 
 
 def read_header(file: Path | BinaryIO, name: object) -> dict[str, Any]:
@@ -49,7 +63,8 @@ def algorithm_of(header: dict[str, Any]) -> str:
 
 
 def began_as_stock(header: dict[str, Any]) -> bool:
-    return "_saved_by" not in header or not _STOCK_ATTRIBUTES.isdisjoint(header)
+    seems_so = "_saved_by" not in header or not _STOCK_ATTRIBUTES.isdisjoint(header)
+    return header.get("_began_as_stock", seems_so)
 
 
 def stock_defaults(header: dict[str, Any]) -> dict[str, Any]:
@@ -97,3 +112,17 @@ def global_generators_untouched() -> Iterator[None]:
         yield
     finally:
         set_global_generators(states)
+
+
+@contextlib.contextmanager
+def global_generators_seeded(generator: np.random.Generator, *counters: int) -> Iterator[None]:
+    """For draws beside training. They follow from the arguments, and no generator is advanced."""
+    entropy = [generator.bit_generator.state["state"]["state"], *counters]
+    seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+    with global_generators_untouched():
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed_all(seed)
+        yield

@@ -24,7 +24,7 @@ from sb3_extras._checks import (
 from sb3_extras._learning.batch import Batch, batch_from
 from sb3_extras._learning.feed import Noise
 from sb3_extras._networks.normalizer import Undo
-from sb3_extras._saving.model_file import global_generators_untouched
+from sb3_extras._saving.model_file import global_generators_seeded
 from sb3_extras.acoff._networks import drawn_actions
 from sb3_extras.acoff._update import Update
 from sb3_extras.acoff.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
@@ -62,6 +62,7 @@ class ACOff(Update):
     _action_spaces = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
     _clip_parts: ClassVar = {"actor": "pi", "critic": "qf", "value_net": "qf"}
     _aliases = ("actor", "critic", "critic_target", "value_net", "log_ent_coef")
+    _n_analyses = 0
 
     @explaining_keywords
     def __init__(
@@ -234,6 +235,25 @@ class ACOff(Update):
         """As in SAC, None if `ent_coef` is fixed."""
         return self.policy.ent_coef_optimizer if isinstance(self.ent_coef, str) else None
 
+    @ent_coef_optimizer.setter
+    def ent_coef_optimizer(self, optimizer: torch.optim.Optimizer | None) -> None:
+        if optimizer is None:  # As in SAC, that ends the tuning.
+            self.ent_coef = self.ent_coef_tensor.item()
+        elif not isinstance(self.ent_coef, str):
+            raise ValueError('ent_coef is fixed. Set it to "auto" before you give it an optimizer.')
+        else:
+            self.policy.ent_coef_optimizer = optimizer
+
+    @property
+    def ent_coef_tensor(self) -> torch.Tensor:
+        """A copy of the entropy's weight. Assigning one fixes the weight."""
+        return self._ent_coef()
+
+    @ent_coef_tensor.setter
+    def ent_coef_tensor(self, value: torch.Tensor | float) -> None:
+        check_number("ent_coef_tensor", float(value))
+        self.ent_coef = float(value)
+
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         optimizers = [f"{name}.optimizer" for name in ("actor", "critic", "value_net")]
         return ["policy", *optimizers, "policy.ent_coef_optimizer"], []
@@ -255,7 +275,7 @@ class ACOff(Update):
         noise = self._acting_noise()
         if not self._actions.continuous:
             noise = scipy.special.ndtr(noise)
-        return self._infer(self.actor, drawn_actions, observations, noise, masks)
+        return self._infer(self.policy.actor, drawn_actions, observations, noise, masks)
 
     def _needs_own_acting(self) -> str | None:
         return "noise_correlation" if self.noise_correlation else None
@@ -286,10 +306,17 @@ class ACOff(Update):
 
         Values are in the rewards' own units, and not standardised. Training is not disturbed.
         """
-        with global_generators_untouched():  # SB3's buffers and noise draw from those.
-            np.random.seed(seed := np.random.SeedSequence().generate_state(1)[0])
-            torch.default_generator.manual_seed(int(seed))
-            return self._analyze(batch_size, n_action_samples)
+        batch_size = whole_number("batch_size", batch_size, 1)
+        n_action_samples = whole_number("n_action_samples", n_action_samples, 1)
+        whole_number("batch_size times n_action_samples", batch_size * n_action_samples, 1)
+        modes = {module: module.training for module in self.policy.modules()}
+        self._n_analyses += 1
+        try:
+            with global_generators_seeded(self._generator, self._n_analyses):
+                return self._analyze(batch_size, n_action_samples)
+        finally:
+            for module, mode in modes.items():
+                module.training = mode
 
     def _analyze(self, batch_size: int, n_action_samples: int) -> ActorAnalysis:
         samples = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
@@ -298,7 +325,7 @@ class ACOff(Update):
         distribution = self.actor(batch.observations, batch.action_masks)
         random = torch.randn if self._actions.continuous else torch.rand
         shape = (batch_size, n_action_samples, self._actions.size)
-        actions = distribution.actions(distribution.draw(random(shape, device=self.device)))
+        actions = distribution.actions(distribution.draw(random(shape).to(self.device)))
         (values,) = self.critic(batch.observations, actions, count=1)
         level = values.mean(dim=1, keepdim=True) if self.baseline == "mean" else 0
         if self.baseline == "value":

@@ -54,6 +54,8 @@ class MlpPolicy(ExtrasPolicy, DQNPolicy):
             check_number("v_min", v_min, -math.inf)
             check_number("v_max", v_max, v_min, above=True)
         self.v_min, self.v_max = v_min, v_max
+        if isinstance(net_arch, dict):
+            raise ValueError(f"PERDQN has one network, so net_arch must be a list, not {net_arch}")
         extractor = kwargs.get("features_extractor_class", self._default_extractor)
         if net_arch is None and extractor is not NatureCNN:
             net_arch = [128, 128]

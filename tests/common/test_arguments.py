@@ -12,7 +12,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3
-from tests.support import BOX, DISCRETE, Random, each_class, small
+from tests.support import BOX, CLASSES, DISCRETE, Random, each_class, small
 
 
 @pytest.mark.parametrize(
@@ -90,6 +90,78 @@ def test_unsupported_spaces(cls, env, advice):
 def test_an_impossible_argument_is_named_at_construction(cls, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         small(cls, **options)
+
+
+@each_class
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("batch_size", 10**9),
+        ("action_repeat", 10**30),
+        ("buffer_size", 1e30),
+        ("n_steps", 10**30),
+        ("stats_window_size", 10**30),
+        ("gamma", 10**400),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_huge_value_is_refused_by_name(cls, name, value):
+    with pytest.raises(ValueError, match=f"{name} must be .*at most"):
+        small(cls, **{name: value})
+
+
+@pytest.mark.parametrize(
+    ("cls", "options"),
+    [
+        *[(cls, {"net_arch": [10**6] * 2}) for cls in CLASSES],
+        (ACOff, {"net_arch": {"pi": [8], "qf": [2**16] * 2}}),
+        (ACOff, {"net_arch": [8] * 10**4}),
+        (ACOff, {"net_arch": 64}),
+        (ACOff, {"n_critics": 10**9}),
+        (DelayedTD3, {"n_critics": 1000, "net_arch": [8192] * 2}),
+        (PERDQN, {"n_atoms": 10**9}),
+        (PERDQN, {"net_arch": {"pi": [8], "qf": [8]}}),
+    ],
+)
+def test_impossible_networks_are_refused_by_name(cls, options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        small(cls, policy_kwargs=options)
+
+
+def test_the_limits_hold_for_a_user_s_policy_and_on_load(tmp_path):
+    class Own(sb3.dqn.MlpPolicy):
+        pass
+
+    with pytest.raises(ValueError, match="net_arch"):
+        small(PERDQN, policy=Own, policy_kwargs={"net_arch": [10**6] * 2})
+    small(PERDQN).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="batch_size"):
+        PERDQN.load(tmp_path / "model", batch_size=10**9)
+
+
+def test_a_width_may_be_spelt_as_a_float():
+    assert small(PERDQN, policy_kwargs={"net_arch": [1e1]}).q_net.q_net[0].out_features == 10
+
+
+@pytest.mark.parametrize(
+    ("cls", "name", "advice"),
+    [
+        *[(cls, "net_arch", "belongs in policy_kwargs") for cls in CLASSES],
+        (PERDQN, "dueling", "belongs in policy_kwargs"),
+        (ACOff, "features_extractor_class", "belongs in policy_kwargs"),
+        (OUDDPG, "n_sampled_goal", "belongs in replay_buffer_kwargs"),
+        (PERDQN, "lr_schedule", "unexpected keyword"),
+        (DelayedTD3, "dueling", "unexpected keyword"),
+    ],
+)
+def test_a_misplaced_keyword_is_told_where_it_belongs(cls, name, advice):
+    with pytest.raises(TypeError, match=advice):
+        small(cls, **{name: True})
+
+
+def test_the_model_s_keyword_in_policy_kwargs_is_sent_back():
+    with pytest.raises(TypeError, match="Pass double_q to PERDQN, not in policy_kwargs"):
+        small(PERDQN, policy_kwargs={"double_q": False})
 
 
 @each_class

@@ -1,0 +1,55 @@
+"""The part of the base class that keeps the normaliser fitted under a subclass's own `train`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from sb3_extras._base.collecting import Collecting
+from sb3_extras._networks.normalizer import Undo
+from sb3_extras._saving.model_file import global_generators_seeded
+
+
+class UsersTrain(Collecting):
+    """A `train` written for SB3 samples the buffer itself, and knows nothing of the normaliser."""
+
+    _fitted_ahead: Undo | None = None  # Set while a subclass's `train` runs.
+    _train_reaches_ours = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.train is not UsersTrain.train and not hasattr(cls.train, "fits_ahead"):
+            cls.train = _fitting_ahead(cls.train)  # type: ignore[method-assign]
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_fitted_ahead", "_train_reaches_ours"]
+
+    def _fit_ahead(self) -> Undo:
+        normalizes = getattr(self.policy, "normalize_observations", False)
+        if self._train_reaches_ours or not normalizes or not self.replay_buffer.size():
+            return []
+        with global_generators_seeded(self._generator, self.num_timesteps, self._n_updates):
+            samples = self.replay_buffer.sample(self.batch_size, env=self._vec_normalize_env)
+        return self.policy.normalizer.update(samples.observations)
+
+    def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
+        """Run a burst of updates on whichever backend is active."""
+        if self._fitted_ahead:  # The override leads here after all, where each batch is fitted.
+            for array, before in self._fitted_ahead:
+                array[:] = before
+            self._fitted_ahead, self._train_reaches_ours = [], True
+        super().train(gradient_steps, batch_size)
+
+
+def _fitting_ahead(train: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(train)
+    def fit_and_train(self: UsersTrain, *args: Any, **kwargs: Any) -> Any:
+        if self._fitted_ahead is not None:  # One override calls another.
+            return train(self, *args, **kwargs)
+        self._fitted_ahead = self._fit_ahead()
+        try:
+            return train(self, *args, **kwargs)
+        finally:
+            del self._fitted_ahead
+
+    vars(fit_and_train)["fits_ahead"] = True
+    return fit_and_train
