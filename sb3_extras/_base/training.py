@@ -1,5 +1,6 @@
 """The part of the base class that runs bursts of updates."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import chain
@@ -18,7 +19,7 @@ from sb3_extras._learning.backend import Backend, Job
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.feed import Feed, Noise
 from sb3_extras._learning.randomness import torch_seeded_from
-from sb3_extras._learning.steps import NotFinite, optimizer_step, polyak_update
+from sb3_extras._learning.steps import NotFinite
 from sb3_extras._learning.updater import Logged, Metrics, Outcome, Updater
 from sb3_extras._networks.normalizer import Undo
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
@@ -74,10 +75,10 @@ class Training(Persistence):
                 return None, None
             return limit_for(part, self.max_grad_norm), limit_for(part, self.max_grad_value)
 
-        optimizer_step(loss, self._optimizers()[name], limits)
+        self._backend.steps.optimizer_step(loss, self._optimizers()[name], limits)
 
     def _polyak_update(self, online: nn.Module, target: nn.Module) -> None:
-        polyak_update(online, target, lambda: self.tau)
+        self._backend.steps.polyak_update(online, target, lambda: self.tau)
 
     def _setup_training(self) -> None:
         self._backend = Backend(type(self).__name__, announces=True)
@@ -158,9 +159,10 @@ class Training(Persistence):
 
     def _fit_statistics(self, batch: Batch) -> Undo:
         """Fitted to what the updates are given, they hold whoever has filled the buffer."""
-        policy = self.policy
-        normalizes = vars(policy).get("normalize_observations")
-        return policy.normalizer.update(batch.observations) if normalizes else []
+        return self.policy.normalizer.update(batch.observations) if self._normalizes() else []
+
+    def _normalizes(self) -> bool:
+        return vars(self.policy).get("normalize_observations", False)
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Run a burst of updates on whichever backend is active."""
@@ -209,7 +211,10 @@ class Training(Persistence):
             if outcome := self._updater.by_tape(update, batch, is_due, self._generator):
                 return outcome
             self.policy.set_training_mode(True)
-        return self._updater.by_torch(self._update, batch, is_due, self._generator, self.device)
+        with contextlib.ExitStack() as stack:
+            for moments in self.policy.normalizer.by_key.values() if self._normalizes() else ():
+                stack.enter_context(moments.unchanging(self.device))
+            return self._updater.by_torch(self._update, batch, is_due, self._generator, self.device)
 
     def _update_in_training_mode(self, batch: Batch, is_due: bool) -> tuple[Tensor, Metrics]:
         self.policy.set_training_mode(True)

@@ -15,6 +15,7 @@ from torch.optim import Optimizer
 
 from sb3_extras._checks import check_choice
 from sb3_extras._learning.pacing import ThreadPacer
+from sb3_extras._learning.steps import Steps
 from sb3_extras._tape import support
 from sb3_extras._tape.optimizers import is_plain_adam
 from sb3_extras._tape.recorder import Recording, Unrecordable, record
@@ -70,7 +71,7 @@ class Backend:
         self._modules: list[nn.Module] = []
         self.users_code: str | None = None
         self.has_modes = self.has_dropout = False
-        self.pacer = ThreadPacer()
+        self.pacer, self.steps = ThreadPacer(), Steps()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the model must record tapes of its own."""
@@ -89,7 +90,7 @@ class Backend:
 
     def _choose(self, job: Job) -> None:
         self._job, self._watch, self.is_fused = job, None, False
-        self._tapes, self._gradients = {}, {}
+        self._tapes, self._gradients, self.steps = {}, {}, Steps()
         check_choice("backend", job.wish, ("auto", "fused", "torch"))
         layers = [*{module: None for each in job.networks for module in each.modules()}]
         self._modules = layers if job.root in layers else [job.root, *layers]

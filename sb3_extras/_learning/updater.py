@@ -36,8 +36,9 @@ class Updater:
         if errors.numel() != len(batch.rewards):
             raise ValueError(f"td_loss must give one TD error per row, not {tuple(errors.shape)}")
         self._metric_names[is_due] = tuple(f"train/{name}" for name in metrics)
-        values = [value.detach().reshape(()).float() for value in metrics.values()]
-        return [errors.detach().reshape(-1).float(), torch.stack(values)]
+        with torch.no_grad():
+            values = [value.reshape(()) if value.ndim else value for value in metrics.values()]
+            return [errors.detach().reshape(-1).float(), torch.stack(values)]
 
     def by_torch(
         self,

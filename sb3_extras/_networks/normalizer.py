@@ -1,6 +1,7 @@
 """Running statistics of what the updates are given, kept inside the policy."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -84,14 +85,45 @@ class RunningMoments(nn.Module):
         _accumulate(rows, mean, variance, count, np.empty((2, rows.shape[1])))
         return undo
 
-    def forward(self, values: torch.Tensor) -> torch.Tensor:
+    def _terms(self, device: torch.device) -> list[torch.Tensor]:
         floor = RELATIVE_FLOOR * self.mean * self.mean + ABSOLUTE_FLOOR
         # In two parts, the mean is as exact as the values, however far from 0 they lie.
         center = self.mean.float()
         parts = center, (self.mean - center).float(), (self.variance + floor).rsqrt().float()
-        center, rest, scale = (part.to(values.device) for part in parts)
-        scaled = (values.flatten(1) - center - rest) * scale
-        return scaled.clamp(-CLIP, CLIP).reshape(values.shape)
+        return [part.to(device) for part in parts]
+
+    @contextlib.contextmanager
+    def unchanging(self, device: torch.device) -> Iterator[None]:
+        """Within it, as within one update, `forward` does nothing twice."""
+        terms = self._terms(device)
+        results: dict[torch.Tensor, tuple[torch.Tensor, int, int]] = {}
+
+        def remembering(values: torch.Tensor) -> torch.Tensor:
+            if values.requires_grad:
+                return _scaled(values, *terms)
+            known = results.get(values)
+            if known is None or known[1:] != (values._version, known[0]._version):
+                scaled = _scaled(values, *terms)
+                known = results[values] = scaled, values._version, scaled._version
+            return known[0]
+
+        vars(self)["_remembering"] = remembering
+        try:
+            yield
+        finally:
+            del vars(self)["_remembering"]
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        if remembering := vars(self).get("_remembering"):
+            return remembering(values)
+        return _scaled(values, *self._terms(values.device))
+
+
+def _scaled(values: torch.Tensor, *terms: torch.Tensor) -> torch.Tensor:
+    if values.ndim != 2:
+        return _scaled(values.flatten(1), *terms).reshape(values.shape)
+    center, rest, scale = terms
+    return ((values - center - rest) * scale).clamp(-CLIP, CLIP)
 
 
 class ObservationNormalizer(nn.Module):

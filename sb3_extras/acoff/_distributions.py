@@ -3,17 +3,20 @@
 Both turn given noise into draws, so that a loss draws nothing itself.
 """
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 LOG_STD_MIN, LOG_STD_MAX = -8.0, 2.0
 HALF_LOG_TAU = 0.9189385332046727  # log(2 pi) / 2
+_LOG_4 = math.log(4)
 
 
-def _log_slope(draws: Tensor) -> Tensor:
-    """log(1 - tanh(x)^2), in a form that stays finite."""
-    return 2 * (draws.tanh().abs().log1p() - draws.abs())
+def _log_cosh(draws: Tensor) -> Tensor:
+    """log(2 cosh x), which stays finite. The squashing's log-slope is log 4 less twice this."""
+    return torch.add(draws, functional.softplus(draws, beta=-2), alpha=-2)
 
 
 class SquashedGaussian:
@@ -22,9 +25,10 @@ class SquashedGaussian:
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
         self.mean = mean[:, None]
         self.log_std = log_std.clamp(LOG_STD_MIN, LOG_STD_MAX).expand_as(mean)[:, None]
+        self.std = self.log_std.exp()
 
     def draw(self, normal: Tensor) -> Tensor:
-        return self.mean + self.log_std.exp() * normal
+        return torch.addcmul(self.mean, self.std, normal)
 
     def actions(self, draws: Tensor) -> Tensor:
         return draws.tanh()
@@ -34,17 +38,20 @@ class SquashedGaussian:
 
     def log_prob(self, draws: Tensor) -> Tensor:
         """Of the draws, taken as constants. The squashing adds no term that has a gradient."""
-        standardized = (draws.detach() - self.mean) / self.log_std.exp()
-        return -(0.5 * standardized.square() + self.log_std + HALF_LOG_TAU).sum(dim=2)
+        standardized = (draws.detach() - self.mean) / self.std
+        return torch.addcmul(
+            -HALF_LOG_TAU - self.log_std, standardized, standardized, value=-0.5
+        ).sum(dim=2)
 
     def entropy(self, draws: Tensor) -> Tensor:
         """The Gaussian's own, plus the squashing's log-slope estimated at the draws."""
-        return (self.log_std + 0.5 + HALF_LOG_TAU + _log_slope(draws)).sum(dim=2).mean(dim=1)
+        own = self.log_std + (0.5 + HALF_LOG_TAU + _LOG_4)
+        return torch.add(own, _log_cosh(draws), alpha=-2).sum(dim=(1, 2)) / draws.shape[1]
 
     def log_density(self, normal: Tensor) -> Tensor:
         """Of the squashed actions that `normal` gives, with gradients that pass through them."""
-        terms = 0.5 * normal.square() + self.log_std + HALF_LOG_TAU + _log_slope(self.draw(normal))
-        return -terms.sum(dim=2)
+        log_slope = _LOG_4 - 2 * _log_cosh(self.draw(normal))
+        return -(0.5 * normal.square() + self.log_std + HALF_LOG_TAU + log_slope).sum(dim=2)
 
 
 class Categoricals:

@@ -18,15 +18,16 @@ def expectation(values: Tensor, shares: Tensor) -> Tensor:
     return (shares * values).sum(dim=1, keepdim=True)
 
 
-def spread(advantages: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and standard deviation over the whole batch."""
-    mean = expectation(advantages, shares).mean()
-    return mean, expectation((advantages - mean).square(), shares).mean().sqrt()
+def _overall_mean(values: Tensor, shares: Tensor) -> Tensor:
+    check_same_shape(values=values, shares=shares)
+    return (shares * values).sum() / len(values)
 
 
-def standardize(advantages: Tensor, shares: Tensor) -> Tensor:
-    mean, std = spread(advantages, shares)
-    return (advantages - mean) / (std + STD_FLOOR)
+def standardize(advantages: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+    """Over the whole batch. Also gives their standard deviation before."""
+    centred = advantages - _overall_mean(advantages, shares)
+    std = _overall_mean(centred * centred, shares).sqrt()
+    return centred / (std + STD_FLOOR), std
 
 
 def explained_variance(predicted: Tensor, actual: Tensor) -> Tensor:
@@ -36,4 +37,5 @@ def explained_variance(predicted: Tensor, actual: Tensor) -> Tensor:
 def score_function_loss(log_probs: Tensor, advantages: Tensor, shares: Tensor) -> Tensor:
     """Its gradient is minus the policy gradient (Williams 1992). None passes through Q."""
     check_same_shape(log_probs=log_probs, advantages=advantages)
-    return -expectation(log_probs * advantages.detach(), shares.detach()).mean()
+    check_same_shape(log_probs=log_probs, shares=shares)
+    return (log_probs * (advantages * shares / -len(shares)).detach()).sum()

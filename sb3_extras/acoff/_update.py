@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from sb3_extras._base.algorithm import ExtrasAlgorithm
 from sb3_extras._learning.batch import Batch
@@ -27,7 +28,9 @@ class _Judgement(NamedTuple):
     expected: Tensor  # That mean of Q.
     baseline: Tensor
     advantages: Tensor
+    advantage_std: Tensor
     entropy: Tensor
+    ent_coef: Tensor
 
 
 class Update(ExtrasAlgorithm):
@@ -74,7 +77,7 @@ class Update(ExtrasAlgorithm):
             del self._judgement
         metrics |= self._describe(judged)
         if self.baseline == "value":
-            metrics["value_loss"] = (judged.baseline - judged.expected).square().mean()
+            metrics["value_loss"] = functional.mse_loss(judged.baseline, judged.expected)
             self._step("value_net", metrics["value_loss"])
         self._step("actor", metrics["actor_loss"])
 
@@ -113,11 +116,9 @@ class Update(ExtrasAlgorithm):
         judged = self._judgement
         if judged is None or judged.batch is not batch:
             judged = self._judge(batch)
-        advantages, log_probs = judged.advantages, judged.distribution.log_prob(judged.draws)
-        if self.normalize_advantage:
-            advantages = losses.standardize(advantages, judged.shares)
-        score_loss = losses.score_function_loss(log_probs, advantages, judged.shares)
-        return score_loss - self._ent_coef() * judged.entropy
+        log_probs = judged.distribution.log_prob(judged.draws)
+        score_loss = losses.score_function_loss(log_probs, judged.advantages, judged.shares)
+        return score_loss - judged.ent_coef * judged.entropy
 
     def _judge(self, batch: Batch) -> _Judgement:
         distribution = self.actor(batch.observations, batch.action_masks)
@@ -127,9 +128,13 @@ class Update(ExtrasAlgorithm):
             expected = losses.expectation(values, shares)
         baseline = self.value_net(batch.observations) if self.baseline == "value" else expected
         advantages = values if self.baseline is None else values - baseline.detach()
-        entropy = distribution.entropy(draws).mean()
+        standardized, std = losses.standardize(advantages, shares)
         return _Judgement(
-            batch, distribution, draws, shares, expected, baseline, advantages, entropy
+            *(batch, distribution, draws, shares, expected, baseline),
+            advantages=standardized if self.normalize_advantage else advantages,
+            advantage_std=std,
+            entropy=distribution.entropy(draws).mean(),
+            ent_coef=self._ent_coef(),
         )
 
     def _draw(self, distribution: Any, noise: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -142,13 +147,12 @@ class Update(ExtrasAlgorithm):
         return every.expand_as(shares)[:, :, None], shares
 
     def _describe(self, judged: _Judgement) -> Metrics:
-        metrics = {"entropy": judged.entropy, "ent_coef": self._ent_coef()}
-        metrics["advantage_std"] = losses.spread(judged.advantages, judged.shares)[1]
+        metrics = {name: getattr(judged, name) for name in ("entropy", "ent_coef", "advantage_std")}
         if self.baseline == "value":
             predicted = judged.baseline.detach()
             metrics["explained_variance"] = losses.explained_variance(predicted, judged.expected)
         if self._actions.continuous:
-            metrics["std"] = judged.distribution.log_std.detach().exp().mean()  # type: ignore[union-attr]
+            metrics["std"] = judged.distribution.std.detach().mean()  # type: ignore[union-attr]
         return metrics
 
     def _ent_coef(self) -> Tensor:

@@ -108,6 +108,8 @@ class RainbowQNetwork(QNetwork):
         )
 
     def forward(self, obs: PyTorchObs) -> Tensor:
+        if self.n_atoms == 1 and not self.dueling:
+            return super().forward(obs)
         outputs = self.outputs(obs)
         return outputs.softmax(dim=2) @ self.atoms if self.n_atoms > 1 else outputs[:, :, 0]
 

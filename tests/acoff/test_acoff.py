@@ -21,7 +21,9 @@ def test_score_function_loss_by_hand():
     assert loss == -0.5
     assert log_probs.grad.tolist() == [[-0.5, 0], [1, -0.5]]
     assert advantages.grad is None
-    torch.testing.assert_close(losses.standardize(advantages, shares), advantages / math.sqrt(6))
+    torch.testing.assert_close(
+        losses.standardize(advantages, shares), (advantages / math.sqrt(6), tensor(6.0).sqrt())
+    )
     with pytest.raises(ValueError, match="Shapes must be equal"):
         losses.score_function_loss(torch.ones(4), torch.ones(4, 1), torch.ones(4, 1))
 
