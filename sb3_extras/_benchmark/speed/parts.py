@@ -3,7 +3,6 @@
 import functools
 import importlib
 import importlib.util
-import multiprocessing
 import os
 import subprocess
 import sys
@@ -11,24 +10,24 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_extras._benchmark.speed.workloads import WORKLOADS, build, microseconds_per_step
+from sb3_extras._benchmark.speed.worker import microseconds_per_step
+from sb3_extras._benchmark.speed.workloads import (
+    LEARNING_STARTS,
+    WORKLOADS,
+    Figures,
+    Workload,
+    build_ours,
+)
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 
-Figures = dict[str, list[float]]
-
 _BATCH, _N_OBSERVED, _N_ACTIONS, _CHUNK, _REPEATS = 256, 17, 6, 100, 200
-
-
-def new_process() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
 def _our_replay(size: int, errors: np.ndarray) -> Callable[[], None]:
@@ -82,8 +81,22 @@ def _seconds_to_train(module: str, name: str, env: str, cache: str) -> float:
     return time.perf_counter() - start
 
 
+def _seconds_to_record(workload: Workload) -> float:
+    """What a new model's first steps cost more than its next: recording its updates and acting."""
+    model, seconds = build_ours(workload).learn(LEARNING_STARTS), []
+    for _ in range(2):
+        start = time.perf_counter()
+        model.learn(4, reset_num_timesteps=False)
+        seconds.append(time.perf_counter() - start)
+    return seconds[0] - seconds[1]
+
+
 def startup(rounds: int) -> Figures:
-    """From starting Python until the first few updates are done and it has exited."""
+    """From starting Python until the first few updates are done and it has exited.
+
+    Recording is also timed alone, in a process that has the kernels loaded.
+    """
+    torch.set_num_threads(1)
     figures: Figures = defaultdict(list)
     for workload in (WORKLOADS[name] for name in ("W1", "W3", "W5")):
         with tempfile.TemporaryDirectory() as cache:
@@ -92,6 +105,10 @@ def startup(rounds: int) -> Figures:
             for _ in range(min(rounds, 3)):
                 figures[f"{workload.ours}, warm cache (s)"].append(run("sb3_extras", workload.ours))
                 figures[f"{workload.stock} (s)"].append(run("stable_baselines3", workload.stock))
+        _seconds_to_record(workload)  # Loads the kernels.
+        figures[f"{workload.ours}, recording (ms)"] = [
+            _seconds_to_record(workload) * 1e3 for _ in range(min(rounds, 3))
+        ]
     return figures
 
 
@@ -104,8 +121,8 @@ def long_run(rounds: int) -> Figures:
     """W1 over a million steps. It is timed in turns with young models, so that drift cancels."""
     torch.set_num_threads(1)
 
-    def trained(steps: int, buffer_size: int) -> Any:
-        return build(WORKLOADS["W1"], "ours", buffer_size=buffer_size).learn(steps)
+    def trained(steps: int, buffer_size: int) -> OffPolicyAlgorithm:
+        return build_ours(WORKLOADS["W1"], buffer_size=buffer_size).learn(steps)
 
     figures: Figures = defaultdict(list)
     models = {"after 10k steps, buffer of 10k": trained(10_000, 10_000)}
@@ -117,7 +134,7 @@ def long_run(rounds: int) -> Figures:
             figures[f"resident after {stage} steps, buffer of 10k (MB)"].append(
                 _resident_megabytes()
             )
-    filled = build(WORKLOADS["W1"], "ours", learning_starts=990_000)
+    filled = build_ours(WORKLOADS["W1"], learning_starts=990_000)
     models["after 10k updates, full buffer of 1M"] = filled.learn(1_000_000)
     for _ in range(rounds):
         for name, model in models.items():
