@@ -196,8 +196,8 @@ class Training(Persistence):
                 errors, metrics = self._run_update(feed.batch, self._is_due())
         except Exception as error:
             self._n_updates -= 1
-            for array, before in undo:
-                array[:] = before
+            for take_back in undo:
+                take_back()
             if isinstance(error, NotFinite):
                 raise self._diverged(str(error)) from None
             raise

@@ -34,8 +34,8 @@ class UsersTrain(Collecting):
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Run a burst of updates on whichever backend is active."""
         if self._fitted_ahead:  # The override leads here after all, where each batch is fitted.
-            for array, before in self._fitted_ahead:
-                array[:] = before
+            for take_back in self._fitted_ahead:
+                take_back()
             self._fitted_ahead, self._train_reaches_ours = [], True
         super().train(gradient_steps, batch_size)
 

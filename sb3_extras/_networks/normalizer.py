@@ -11,18 +11,15 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
-from sb3_extras._kernels.jit import kernel
+from sb3_extras._networks.fitting import Fitter
 from sb3_extras._spaces import by_key
 
 CLIP = 5.0
 # The variance's floor is relative to the mean, so that observations of any scale are treated
 # alike while float32 rounding noise in a constant entry is not blown up.
 RELATIVE_FLOOR, ABSOLUTE_FLOOR = 1e-12, 1e-36
-# Batch n has the weight _RECENCY / (n - 1 + _RECENCY). A plain mean would be ruled by the first
-# transitions, which are replayed most often. So the statistics follow the buffer, and settle.
-_RECENCY = 8.0
 
-Undo = list[tuple[np.ndarray, np.ndarray]]  # Each changed array, and its values before.
+Undo = list[Callable[[], None]]
 
 
 def normalizable_keys(space: spaces.Space) -> list[Any]:
@@ -34,36 +31,13 @@ def normalizable_keys(space: spaces.Space) -> list[Any]:
     ]
 
 
-@kernel
-def _accumulate(
-    rows: np.ndarray, mean: np.ndarray, variance: np.ndarray, count: np.ndarray, sums: np.ndarray
-) -> None:
-    """Mix in the moments of `rows`. They are summed around the first, so that nothing cancels."""
-    for j in range(len(mean)):
-        sums[0, j] = sums[1, j] = 0
-    for i in range(len(rows)):
-        for j in range(len(mean)):
-            offset = np.float64(rows[i, j]) - np.float64(rows[0, j])
-            sums[0, j] += offset
-            sums[1, j] += offset * offset
-    share = _RECENCY / (count[0] + _RECENCY)
-    count[0] += 1
-    for j in range(len(mean)):
-        offset = sums[0, j] / len(rows)
-        spread, shift = (
-            max(sums[1, j] / len(rows) - offset * offset, 0),
-            rows[0, j] + offset - mean[j],
-        )
-        mean[j] = rows[0, j] + offset - (1 - share) * shift
-        variance[j] = (1 - share) * (variance[j] + share * shift * shift) + share * spread
-
-
 class RunningMoments(nn.Module):
     __module__ = "sb3_extras._common.normalizer"  # As saved files name it.
 
     mean: torch.Tensor
     variance: torch.Tensor
     count: torch.Tensor
+    _fitting: tuple[Any, Any] = (None, None)  # A `Fitter`, after what it was made for.
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -79,11 +53,15 @@ class RunningMoments(nn.Module):
     def update(self, values: np.ndarray) -> Undo:
         """Fit them to one more batch."""
         tensors: list[Any] = [*self._buffers.values()]
-        mean, variance, count = arrays = [tensor.numpy() for tensor in tensors]
-        undo = [(array, array.copy()) for array in arrays]
-        rows = np.ascontiguousarray(values, np.float32).reshape(len(values), -1)
-        _accumulate(rows, mean, variance, count, np.empty((2, rows.shape[1])))
-        return undo
+        basis = len(values), *map(torch.Tensor.data_ptr, tensors)
+        if basis != self._fitting[0]:
+            vars(self)["_fitting"] = basis, Fitter(len(values), *(each.numpy() for each in tensors))
+        fitter = self._fitting[1]
+        fitter.fit(values)
+        return [fitter.undo]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_fitting"}
 
     def _terms(self, device: torch.device) -> list[torch.Tensor]:
         floor = RELATIVE_FLOOR * self.mean * self.mean + ABSOLUTE_FLOOR
@@ -138,9 +116,9 @@ class ObservationNormalizer(nn.Module):
 
     def update(self, observations: Any) -> Undo:
         return [
-            pair
+            undo
             for key, moments in self.by_key.items()
-            for pair in moments.update(
+            for undo in moments.update(
                 (observations if key is None else observations[key]).cpu().numpy()
             )
         ]
