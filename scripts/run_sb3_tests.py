@@ -8,6 +8,7 @@ DDPG cases pass. docs/migrating.md explains the cases that fail.
 """
 
 import contextlib
+import os
 import subprocess
 import sys
 import tarfile
@@ -74,7 +75,9 @@ class Tally:
 
 def main() -> int:
     tally = Tally()
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(download_tests(Path(folder))):
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        stack.callback(os.chdir, Path.cwd())
+        os.chdir(download_tests(Path(folder)))
         for name, ours in REPLACEMENTS.items():
             setattr(stable_baselines3, name, ours)
         status = pytest.main(["-q", "--tb=short", *sys.argv[1:]], plugins=[tally])

@@ -55,7 +55,7 @@ def epsilon_greedy(
 
 
 def check_noise_size(noise: ActionNoise, n_envs: int, size: int) -> None:
-    """Draws once from a copy. As in SB3, one value may serve all of an action's dimensions."""
+    """Draws once from a copy."""
     state = np.random.get_state()
     try:
         drawn = np.size(copy.deepcopy(noise)())
@@ -63,9 +63,13 @@ def check_noise_size(noise: ActionNoise, n_envs: int, size: int) -> None:
         return
     finally:
         np.random.set_state(state)
-    each = drawn / n_envs if isinstance(noise, VectorizedActionNoise) else drawn
-    if each not in (1, size):
-        raise ValueError(f"action_noise gives {each:g} values, but an action has {size}")
+    check_noise_width(drawn / n_envs if isinstance(noise, VectorizedActionNoise) else drawn, size)
+
+
+def check_noise_width(width: float, size: int) -> None:
+    """As in SB3, one value may serve all of an action's dimensions."""
+    if width not in (1, size):
+        raise ValueError(f"action_noise gives {width:g} values, but an action has {size}")
 
 
 class HeldActions:

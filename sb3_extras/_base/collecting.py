@@ -13,11 +13,12 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor, nn
 
 from sb3_extras._acting.collector import Collector, Infos, UnfitValue, unfit_env
-from sb3_extras._acting.exploration import CorrelatedNoise
+from sb3_extras._acting.exploration import CorrelatedNoise, check_noise_width
 from sb3_extras._base.training import Training
-from sb3_extras._checks import is_library_code
+from sb3_extras._checks import is_library_code, is_unchanged
 from sb3_extras._learning.backend import Backend
 from sb3_extras._learning.inference import Inference
+from sb3_extras._learning.randomness import torch_seeded_from
 from sb3_extras._networks.policy import Predictor
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._spaces import by_key
@@ -79,7 +80,11 @@ class Collecting(Training):
         self, network: nn.Module, function: Callable[..., Tensor], *inputs: Any
     ) -> np.ndarray:
         """`function(network, *inputs)` on arrays, in evaluation mode."""
-        return self._inference.run(self.backend, network, function, self.device, inputs)
+        backend = self._backend
+        if not backend.has_modes or (backend.is_fused and not backend.users_code):
+            return self._inference.run(self.backend, network, function, self.device, inputs)
+        with torch_seeded_from(self._generator, self.num_timesteps):  # The user's layers may draw.
+            return self._inference.run(self.backend, network, function, self.device, inputs)
 
     def predict(
         self,
@@ -206,8 +211,8 @@ class Collecting(Training):
             if actions.continuous and unfit_env(chosen) >= 0:
                 raise self._diverged("the actor's output is not finite")
             if action_noise is not None:
-                # As in SB3, noise of one dimension serves all of the action's.
                 noise = np.asarray(self._exploration_noise(action_noise)).reshape(self.n_envs, -1)
+                check_noise_width(noise.shape[1], actions.size)
                 chosen = np.minimum(np.maximum(chosen + noise, -1), 1)
         if (durations := self._hold_durations(at_random)) is not None:
             chosen = collector.hold(chosen, durations)
@@ -221,7 +226,10 @@ class Collecting(Training):
         return actions.to_env(chosen), chosen
 
     def _find_users_chooser(self, choosers: tuple[Any, ...]) -> None:
-        own_predict, *of_policy = map(is_library_code, choosers)
+        own_predict = is_unchanged(choosers[0], self)
+        of_policy = [is_unchanged(method, self.policy) for method in choosers[1:]]
+        if (q_net := getattr(self.policy, "q_net", None)) is not None:
+            of_policy.append(not hasattr(q_net, "_predict") or is_library_code(q_net._predict))
         self._users_chooser = "policy" if not all(of_policy) else None if own_predict else "model"
         if self._users_chooser == "policy" and (option := self._needs_own_acting()):
             raise ValueError(
@@ -246,7 +254,7 @@ class Collecting(Training):
 
     def _random_actions(self, masks: np.ndarray | None) -> np.ndarray:
         space = self.action_space
-        if is_library_code(space.sample):
+        if is_unchanged(space.sample, space):
             return self._actions.uniform(self._generator, self.n_envs, masks)
         return self._as_networks_see(
             [space.sample() for _ in range(self.n_envs)], masks, "The space's `sample`"
@@ -256,7 +264,8 @@ class Collecting(Training):
         self._acts_in_predict = self._users_chooser == "model"
         given = {} if masks is None or self._acts_in_predict else {"action_masks": masks}
         try:
-            chosen, _ = self.predict(self._last_obs, deterministic=False, **given)  # type: ignore[arg-type]
+            with torch_seeded_from(self._generator, self.num_timesteps):
+                chosen, _ = self.predict(self._last_obs, deterministic=False, **given)  # type: ignore[arg-type]
         finally:
             del self._acts_in_predict
         return self._as_networks_see(chosen, masks, "`predict`")

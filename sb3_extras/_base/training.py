@@ -162,7 +162,7 @@ class Training(Persistence):
         return self.policy.normalizer.update(batch.observations) if self._normalizes() else []
 
     def _normalizes(self) -> bool:
-        return vars(self.policy).get("normalize_observations", False)
+        return getattr(self.policy, "normalize_observations", False)
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Run a burst of updates on whichever backend is active."""

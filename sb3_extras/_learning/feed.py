@@ -9,6 +9,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor
 
+from sb3_extras._checks import whole_number
 from sb3_extras._learning.batch import Batch, batch_from, map_fields
 from sb3_extras._replay import her
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
@@ -46,6 +47,7 @@ class Feed:
     ) -> None:
         reader = self._reader
         if reader is None or not reader.fits(buffer, size, env):
+            size = whole_number("batch_size", size, 1)
             reader = self._reader = self._new_reader(buffer, size, env)
         if reader is not None:
             reader.read(generator)
@@ -62,7 +64,7 @@ class Feed:
                 room.copy_(values.detach())  # type: ignore[union-attr]
 
     def _new_reader(self, buffer: Any, size: int, env: VecNormalize | None) -> Reader | None:
-        if not can_read(buffer):
+        if not can_read(buffer, env):
             return None
         reader = Reader(buffer, size, env, self._actions)
         self._start(Batch(*map_fields(torch.from_numpy, reader.fields)), None)

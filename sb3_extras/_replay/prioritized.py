@@ -12,6 +12,12 @@ from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._replay.windows import Ring, prioritize
 
 
+def _flat(values: Any) -> np.ndarray:
+    if type(values) is not np.ndarray:
+        values = np.asarray(values.detach().cpu() if isinstance(values, torch.Tensor) else values)
+    return values.ravel()
+
+
 class PrioritizedReplayBuffer(UniformReplayBuffer):
     """Draws transitions in proportion to `max(|TD error| + eps, floor) ** alpha` (Schaul 2016).
 
@@ -97,16 +103,14 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
 
     def update_priorities(self, indices: Any, td_errors: Any) -> None:
         """Take back a sample's `indices` with their TD errors, as arrays or tensors."""
-        indices, errors = (
-            np.ravel(each.detach().cpu() if isinstance(each, torch.Tensor) else each)
-            for each in (indices, td_errors)
-        )
+        indices, errors = _flat(indices), _flat(td_errors)
         if len(indices) != len(errors):
             raise ValueError(f"Got {len(indices)} indices but {len(errors)} TD errors")
         filled = self.size() * self.n_envs
-        if indices.dtype.kind not in "iu" or indices.min() < 0 or indices.max() >= filled:
-            raise ValueError(f"indices must be integers from 0 to {filled - 1}, as `sample` gives")
+        is_whole = indices.dtype.kind in "iu"
         indices, errors = indices.astype(np.int64), errors.astype(np.float32)
+        if not is_whole or indices.view(np.uint64).max() >= filled:  # A negative one is huge there.
+            raise ValueError(f"indices must be integers from 0 to {filled - 1}, as `sample` gives")
         settings = float(self.alpha), float(self.eps), float(self.floor)
         if not prioritize(self.current_ring(), indices, errors, *settings):
             raise ValueError("A TD error is NaN or infinite, so no priority was changed")

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_extras._checks import is_library_code
+from sb3_extras._checks import is_unchanged
 from sb3_extras._kernels.jit import bind, kernel
-from sb3_extras._kernels.struct import Bytes, Integers, Struct
+from sb3_extras._kernels.struct import Struct
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
-from sb3_extras._replay.uniform import UniformReplayBuffer
+from sb3_extras._replay.rows import Rows, RowsOfAll, copy_all, plan_rows
+from sb3_extras._replay.uniform import UniformReplayBuffer, has_own_reward_scaling
 from sb3_extras._replay.windows import Ring, Windows, draw, measure, prioritize
 from sb3_extras._spaces import ActionFormat, by_key
 
@@ -23,21 +24,17 @@ _methods_of = {
 }
 
 
-def can_read(buffer: Any) -> bool:
+def can_read(buffer: Any, env: VecNormalize | None) -> bool:
     methods = _methods_of.get(type(buffer))
-    return methods is not None and all(map(is_library_code, methods(buffer)))
-
-
-class _Rows(Struct):
-    source: Bytes
-    indices: Integers
-    target: Bytes
+    if methods is None or has_own_reward_scaling(env):
+        return False
+    return all(is_unchanged(method, buffer) for method in methods(buffer))
 
 
 class _Reading(Struct):
     ring: Ring
     windows: Windows
-    copies: list[_Rows]
+    copies: RowsOfAll
 
 
 @kernel
@@ -53,17 +50,7 @@ def _read(
 ) -> None:
     draw(reading.ring, reading.windows, filled, beta)
     measure(reading.ring, reading.windows, position, n_steps, gamma, reward_scale, reward_clip)
-    for index in range(len(reading.copies)):
-        rows = reading.copies[index]
-        source, target = rows.source, rows.target
-        for i in range(len(rows.indices)):
-            row = np.uint64(rows.indices[i])  # Unsigned: no check for wrap-around.
-            for j in range(target.shape[1]):
-                target[i, j] = source[row, j]
-
-
-def _as_bytes(array: np.ndarray, rows: int) -> np.ndarray:
-    return array.reshape(rows, -1).view(np.uint8)
+    copy_all(reading.copies)
 
 
 class Reader:
@@ -79,7 +66,7 @@ class Reader:
         self._buffer, self._env, self._methods_of = buffer, env, _methods_of[type(buffer)]
         self._basis = self._look(size, env)
         windows = self.windows = Windows.of_size(size)
-        self._copies: list[_Rows] = []
+        self._copies: list[Rows] = []
         self._fillers: list[Callable[[], None]] = []
         now, then = self._observations(windows.indices, 0), self._observations(windows.last, 1)
         rewards, discounts, weights = (
@@ -87,25 +74,24 @@ class Reader:
         )
         masks = self._masks(windows.indices, 0), self._masks(windows.last, 1)
         self.fields = now, self._actions(actions), rewards, discounts, then, weights, *masks
-        self._read = bind(_read, _Reading(ring=buffer.ring, windows=windows, copies=self._copies))
+        self._read = bind(
+            _read, _Reading(ring=buffer.ring, windows=windows, copies=RowsOfAll(each=self._copies))
+        )
         self._errors = np.zeros(size, np.float32)
         self._prioritize = None
         if isinstance(buffer, PrioritizedReplayBuffer):
             self._prioritize = bind(prioritize, buffer.ring, windows.indices, self._errors)
 
     def _look(self, size: int, env: VecNormalize | None) -> tuple[Any, ...]:
-        buffer = self._buffer
-        return size, env, env and env.norm_obs, buffer.current_ring(), self._methods_of(buffer)
+        buffer, scaling = self._buffer, env and (env.norm_obs, env.normalize_reward)
+        return size, env, scaling, buffer.current_ring(), self._methods_of(buffer)
 
     def fits(self, buffer: Any, size: int, env: VecNormalize | None) -> bool:
         return buffer is self._buffer and self._look(size, env) == self._basis
 
     def _copied(self, column: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        room = np.zeros((len(indices), *column.shape[2:]), column.dtype)
-        source = _as_bytes(column, column.shape[0] * column.shape[1])
-        self._copies.append(
-            _Rows(source=source, indices=indices, target=_as_bytes(room, len(room)))
-        )
+        rows, room = plan_rows(column, indices)
+        self._copies.append(rows)
         return room
 
     def _filled(self, values: Callable[[], Any]) -> Any:

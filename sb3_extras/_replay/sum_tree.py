@@ -7,6 +7,7 @@ move through the tree level by level, which lets the processor overlap their cac
 import numpy as np
 
 from sb3_extras._kernels.jit import kernel
+from sb3_extras._kernels.prefetch import prefetch
 
 
 def new_tree(capacity: int) -> np.ndarray:
@@ -38,14 +39,16 @@ def resum_range(tree: np.ndarray, first: int, count: int) -> None:
 @kernel
 def resum(tree: np.ndarray, indices: np.ndarray) -> None:
     """Bring the ancestors of the leaves `indices` up to date."""
-    base, level, highest = len(tree) // 2, 1, 0
-    for i in range(len(indices)):
-        highest = max(highest, indices[i])
+    base, level = len(tree) // 2, 1
     while base >> level:
-        # Once all paths have met, one is enough.
-        for i in range(len(indices) if highest >> level else min(len(indices), 1)):
+        previous, n_nodes = np.uint64(0), 0
+        for i in range(len(indices)):
             node = np.uint64((base + indices[i]) >> level)
-            tree[node] = tree[node + node] + tree[node + node + np.uint64(1)]
+            if node != previous:  # A sample's indices ascend, so equal nodes are neighbours.
+                tree[node] = tree[node + node] + tree[node + node + np.uint64(1)]
+                previous, n_nodes = node, n_nodes + 1
+        if n_nodes == 1:  # All paths have met.
+            indices = indices[:1]
         level += 1
 
 
@@ -65,6 +68,7 @@ def find(tree: np.ndarray, filled: int, masses: np.ndarray, found: np.ndarray) -
             go_right = (masses[i] >= left) & (tree[child + np.uint64(1)] > 0)
             masses[i] -= left * go_right
             found[i] = 2 * found[i] + go_right
+            prefetch(tree, 2 * found[i] * (remaining > 2))
         remaining >>= 1
     for i in range(len(found)):
         found[i] -= base

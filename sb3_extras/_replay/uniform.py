@@ -1,6 +1,7 @@
 """The replay buffer of all four algorithms. Saved buffers name this module, so it must stay."""
 
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Iterator
@@ -22,10 +23,12 @@ from sb3_extras._replay.observations import (
     least_bytes_per_transition,
     new_columns,
 )
+from sb3_extras._replay.rows import RowsOfAll, copy_all, plan_rows
 from sb3_extras._replay.windows import Ring, Windows, draw, measure, open_slot
 from sb3_extras._spaces import by_key
 
 BUFFER_FORMAT = 1
+_CPU = torch.device("cpu")
 
 # The arrays that are indexed by [slot, env], besides the observations: SB3's, and then ours.
 _PUBLIC_ARRAYS = ("actions", "rewards", "dones", "timeouts")
@@ -149,6 +152,7 @@ class UniformReplayBuffer(ReplayBuffer):
         self.ring = Ring(n_envs=self.n_envs, **flat, **self._priority_arrays())
         self._windows: Windows | None = None
         self._open_slot: Any = None
+        self._gathering: Any = None
         self._viewed = self._look()
 
     def _priority_arrays(self) -> dict[str, np.ndarray]:
@@ -270,11 +274,24 @@ class UniformReplayBuffer(ReplayBuffer):
         """Draw with `generator`, or else with NumPy's global one. `discounts` needs `gamma`."""
         ring, arguments = self.current_ring(), self.sampling_arguments(env)
         if self._windows is None or len(self._windows.draws) != batch_size:
-            self._windows = Windows.of_size(batch_size)
+            self._windows, self._gathering = Windows.of_size(batch_size), None
         self._windows.draws[:] = (generator or self._generator or np.random).random(batch_size)
         draw(ring, self._windows, *arguments[:2])
         self._drawn_slots = self._windows.indices // self.n_envs
         return self._get_samples(self._drawn_slots, env)
+
+    def _gathered(self, windows: Windows) -> list[np.ndarray] | None:
+        """Observations, actions and next observations in one call, if all are plain arrays."""
+        if windows is not self._windows or {*map(type, self._viewed)} != {np.ndarray}:
+            return None
+        if self._gathering is None:
+            sources = self.observations, self.actions, self.next_observations
+            plans = map(plan_rows, sources, (windows.indices, windows.indices, windows.last))
+            rows, rooms = zip(*plans, strict=True)
+            self._gathering = bind(copy_all, RowsOfAll(each=rows)), rooms
+        gather, rooms = self._gathering
+        gather()
+        return [room.copy() for room in rooms]
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> Samples:  # type: ignore[override]
         """As in SB3, `batch_inds` are slots. Unless `sample` drew them, their envs are random."""
@@ -289,24 +306,31 @@ class UniformReplayBuffer(ReplayBuffer):
         measure(ring, windows, *self.sampling_arguments(None if scales_itself else env)[2:])
         rewards = self._scaled_returns(windows, env) if scales_itself else windows.rewards
 
-        def column(values: np.ndarray) -> torch.Tensor:
-            return self.to_torch(values[:, None].copy(), False)
-
-        def observe(indices: np.ndarray, side: int) -> PyTorchObs:
-            values = by_key(self.observations_at(indices, side, env))
-            return _without_key({key: self.to_torch(part, False) for key, part in values.items()})
+        is_plain = is_library_code(self.to_torch) and self.device == _CPU
+        tensor: Any = torch.from_numpy if is_plain else functools.partial(self.to_torch, copy=False)
+        if gathered := self._gathered(windows):
+            now, then = (tensor(self._normalize_obs(each, env)) for each in gathered[::2])
+        else:
+            now, then = (
+                _without_key(
+                    {k: tensor(v) for k, v in by_key(self.observations_at(*at, env)).items()}
+                )
+                for at in ((windows.indices, 0), (windows.last, 1))
+            )
+        columns = np.array([windows.terminals, rewards, windows.discounts, windows.weights])
+        dones, returns, discounts, weights = map(tensor, columns[:, :, None])
 
         def masks(indices: np.ndarray, side: int) -> torch.Tensor | None:
-            return self.to_torch(self.masks_at(indices, side), False) if self.illegal.size else None
+            return tensor(self.masks_at(indices, side)) if self.illegal.size else None
 
         return Samples(
-            observations=observe(windows.indices, 0),
-            actions=self.to_torch(_take(self.actions, windows.indices), False),
-            next_observations=observe(windows.last, 1),
-            dones=column(windows.terminals),
-            rewards=column(rewards),
-            discounts=None if self.gamma is None else column(windows.discounts),
-            weights=column(windows.weights),
+            observations=now,
+            actions=tensor(gathered[1] if gathered else _take(self.actions, windows.indices)),
+            next_observations=then,
+            dones=dones,
+            rewards=returns,
+            discounts=None if self.gamma is None else discounts,
+            weights=weights,
             indices=windows.indices.copy(),
             action_masks=masks(windows.indices, 0),
             next_action_masks=masks(windows.last, 1),
@@ -327,11 +351,6 @@ class UniformReplayBuffer(ReplayBuffer):
         windows = self._windows
         return windows.lengths if windows and len(windows.lengths) == batch_size else self.n_steps
 
-    def to_torch(self, array: np.ndarray, copy: bool = True) -> torch.Tensor:
-        if copy or self.device.type != "cpu":
-            return super().to_torch(array, copy)
-        return torch.from_numpy(array)
-
     def _stored_arrays(self) -> dict[Any, np.ndarray]:
         self.current_ring()
         arrays: dict[Any, np.ndarray] = {name: getattr(self, name) for name in ARRAYS}
@@ -343,7 +362,15 @@ class UniformReplayBuffer(ReplayBuffer):
     def __getstate__(self) -> dict[str, Any]:
         """Views of the filled part only, which pickle writes without copying."""
         derived = {*ARRAYS, "observations", "next_observations", "columns"}
-        derived |= {"ring", "_windows", "_open_slot", "_viewed", "_drawn_slots", "_n_prioritized"}
+        derived |= {
+            "ring",
+            "_windows",
+            "_open_slot",
+            "_gathering",
+            "_viewed",
+            "_drawn_slots",
+            "_n_prioritized",
+        }
         return {
             "format": BUFFER_FORMAT,
             "attributes": {name: v for name, v in vars(self).items() if name not in derived},

@@ -3,6 +3,7 @@
 import numpy as np
 
 from sb3_extras._kernels.jit import kernel
+from sb3_extras._kernels.prefetch import prefetch
 from sb3_extras._kernels.struct import Doubles, Flags, Integers, Struct, Vector
 from sb3_extras._replay import sum_tree
 
@@ -83,6 +84,9 @@ def measure(
     """Sum up to `n_steps` rewards, stopping at an episode's end and at the write position."""
     capacity = len(ring.rewards)
     for i in range(len(windows.indices)):
+        prefetch(ring.rewards, windows.indices[i])
+        prefetch(ring.dones, windows.indices[i])
+    for i in range(len(windows.indices)):
         index, total, discount = windows.indices[i], 0.0, 1.0
         for step in range(n_steps):
             reward = ring.rewards[index] * reward_scale
@@ -108,6 +112,7 @@ def prioritize(
     for i in range(len(errors)):
         if not abs(errors[i]) < np.inf:
             return False
+        prefetch(ring.unusable, indices[i])
     base = len(ring.tree) // 2
     for i in range(len(errors)):
         if not ring.unusable[indices[i]]:

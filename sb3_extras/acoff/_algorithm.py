@@ -254,6 +254,11 @@ class ACOff(Update):
         check_number("ent_coef_tensor", float(value))
         self.ent_coef = float(value)
 
+    def get_parameters(self) -> dict[str, dict]:
+        # SAC's scripts replace this tensor, and files hold the policy's.
+        self.policy.log_ent_coef.data.copy_(self.log_ent_coef.data)
+        return super().get_parameters()
+
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         optimizers = [f"{name}.optimizer" for name in ("actor", "critic", "value_net")]
         return ["policy", *optimizers, "policy.ent_coef_optimizer"], []
@@ -288,10 +293,13 @@ class ACOff(Update):
         shape = (batch_size, per_state, self._actions.size)
         if not self._actions.continuous:
             return self._generator.random(shape, np.float32)
-        normal = self._generator.standard_normal(shape, np.float32)
-        if per_state > 1:  # In opposite pairs, V's error cancels for the mean's gradient.
-            np.negative(normal[:, :-1:2], out=normal[:, 1::2])
-        return normal
+        if per_state == 1:
+            return self._generator.standard_normal(shape, np.float32)
+        # In opposite pairs, V's error cancels for the mean's gradient.
+        half = self._generator.standard_normal(
+            (batch_size, -(-per_state // 2), shape[2]), np.float32
+        )
+        return np.concatenate([half, -half[:, : per_state // 2]], axis=1)
 
     def _draw_noise(self, batch_size: int) -> tuple[Noise, Noise]:
         per_state = self.n_action_samples

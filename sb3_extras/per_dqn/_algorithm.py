@@ -179,8 +179,8 @@ class PERDQN(ExtrasAlgorithm):
         return self._generator.standard_normal((rows, count), np.float32)
 
     def _act(self, observations: Any, masks: np.ndarray | None) -> np.ndarray:
-        noise = self._normal_draws(self.n_envs, self.q_net)
-        values = self._infer(self.q_net, noisy_values, observations, noise)
+        noise = self._normal_draws(self.n_envs, self.policy.q_net)
+        values = self._infer(self.policy.q_net, noisy_values, observations, noise)
         chosen = np.asarray(self.explore(values, masks)).reshape(self.n_envs, 1)
         if masks is not None and not self._actions.allows(masks, chosen).all():
             raise ValueError("`explore` chose an action that the mask forbids")
@@ -260,8 +260,8 @@ class PERDQN(ExtrasAlgorithm):
         chosen, state = super()._predict(observation, state, episode_start, True, masks)
         if deterministic:
             return chosen, state
-        # Seeded from NumPy's global generator, as SB3's coin is, and not from training's own.
-        generator, count = np.random.default_rng(np.random.randint(2**31)), chosen.size
+        # Seeded from torch's global generator: HER and SB3's buffers train on NumPy's.
+        generator, count = np.random.default_rng(int(torch.randint(2**62, ()))), chosen.size
         masks = None if masks is None else self._actions.read_masks(masks, count)
         at_random = self._actions.to_env(self._actions.uniform(generator, count, masks))
         exploring = generator.random(chosen.shape) < self.exploration_rate

@@ -78,3 +78,13 @@ def test_the_entropy_s_weight_is_set_by_sac_s_names(backend):
     assert model.logger.name_to_value["train/ent_coef"] == 0.25
     with pytest.raises(ValueError, match="ent_coef is fixed"):
         model.ent_coef_optimizer = torch.optim.SGD([model.log_ent_coef], lr=0)
+
+
+def test_a_replaced_entropy_weight_is_trained_and_saved(tmp_path):
+    model = small(ACOff).learn(12)
+    model.log_ent_coef = torch.ones(1, requires_grad=True)
+    model.ent_coef_optimizer = torch.optim.Adam([model.log_ent_coef])
+    model.learn(5, reset_num_timesteps=False).save(tmp_path / "model")
+    assert (
+        0.9 < ACOff.load(tmp_path / "model").log_ent_coef.item() == model.log_ent_coef.item() != 1
+    )

@@ -12,7 +12,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3
-from tests.support import BOX, CLASSES, DISCRETE, Random, each_class, small
+from tests.support import BOX, CLASSES, DISCRETE, At, Random, each_class, small
 
 
 @pytest.mark.parametrize(
@@ -180,3 +180,14 @@ def test_import_loads_no_optional_package():
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "sb3_extras.acoff" in loaded
     assert not {"rl_zoo3", "matplotlib", "distributed", "onnx", "optuna", "seaborn"} & set(loaded)
+
+
+def test_a_wrong_size_is_also_named_when_it_comes_later():
+    model = small(DelayedTD3).learn(12)
+    with pytest.raises(ValueError, match="batch_size must be at most"):
+        model.train(1, 10**12)
+    model.action_noise = None
+    with pytest.raises(ValueError, match="action_noise gives 3 values, but an action has 2"):
+        model.learn(
+            20, At(12, lambda m: setattr(m, "action_noise", NormalActionNoise(np.zeros(3), 1)))
+        )

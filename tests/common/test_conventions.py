@@ -20,7 +20,6 @@ from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3
 from tests.support import VECTOR, At, Random, actions_for, each_class, small
 
 CHOSEN = {PERDQN: np.array(2)} | dict.fromkeys((ACOff, DelayedTD3, OUDDPG), np.float32([2, 0.125]))
-not_yet = pytest.mark.xfail(strict=True, reason="collecting takes it for library code")
 
 
 def quiet(cls, env=None, **options):
@@ -64,7 +63,6 @@ def test_predict_may_be_replaced_during_learn_after_load(cls, of_policy, tmp_pat
     assert_always_took(model.learn(12, At(3, replace)), CHOSEN[cls], first=3)
 
 
-@not_yet
 def test_another_model_s_predict_may_be_borrowed():
     expert, model = quiet(DelayedTD3, seed=1), quiet(DelayedTD3)
     model.predict = expert.predict
@@ -73,7 +71,6 @@ def test_another_model_s_predict_may_be_borrowed():
     np.testing.assert_allclose(taken, expert.predict(buffer.observations[:5, 0])[0], atol=1e-5)
 
 
-@not_yet
 def test_the_q_network_s_own_predict_chooses_the_actions():
     model = quiet(PERDQN, exploration_initial_eps=0, exploration_final_eps=0)
     model.q_net._predict = lambda observation, deterministic: torch.tensor([2])

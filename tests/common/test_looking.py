@@ -14,8 +14,6 @@ from torch import nn
 from sb3_extras import PERDQN, ACOff, DelayedTD3
 from tests.support import Random, actions_for, assert_identical, small
 
-not_yet = pytest.mark.xfail(strict=True, reason="training shares a global generator with predict")
-
 
 class Dropping(BaseFeaturesExtractor):
     def __init__(self, space):
@@ -57,13 +55,11 @@ def test_with_dropout_in_the_extractor(cls, backend):
     assert_undisturbed_with(cls, Dropping, backend=backend)
 
 
-@not_yet
 @pytest.mark.parametrize("cls", [ACOff, DelayedTD3])
-def test_with_an_extractor_that_draws(cls):
-    assert_undisturbed_with(cls, Jittering)
+def test_with_an_extractor_that_draws(cls, backend):
+    assert_undisturbed_with(cls, Jittering, backend=backend)
 
 
-@not_yet
 def test_with_a_policy_that_overrides_predict():
     class Own(ACOff.policy_aliases["MlpPolicy"]):
         def _predict(self, observation, deterministic=False):
@@ -72,7 +68,7 @@ def test_with_a_policy_that_overrides_predict():
     assert_undisturbed(lambda: small(ACOff, policy=Own))
 
 
-@pytest.mark.parametrize("cls", [ACOff, pytest.param(PERDQN, marks=not_yet), DelayedTD3])
+@pytest.mark.parametrize("cls", [ACOff, PERDQN, DelayedTD3])
 def test_with_her_and_sb3_s_noise(cls):
     def build():
         env = BitFlippingEnv(3, continuous=cls is not PERDQN)

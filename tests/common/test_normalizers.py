@@ -151,7 +151,6 @@ def test_the_reward_scale_is_per_step(n_steps, is_wrapped, backend):
     assert model._reward_scale() == pytest.approx(1 / 50)
 
 
-@pytest.mark.xfail(strict=True, reason="the wrapper hides that the policy normalises")
 def test_a_compiled_policy_is_fitted_too():
     model = small(ACOff, Random(BOX, FAR))
     model.policy = torch.compile(model.policy, backend="eager")

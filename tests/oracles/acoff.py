@@ -21,8 +21,8 @@ class Gaussian:
     def draw(self, generator, count):
         """Actions, their log-probabilities and shares, and the mean entropy."""
         n_states, _, size = self.normal.loc.shape
-        noise = normal(generator, n_states, count, size)
-        noise[:, 1::2] = -noise[:, : count - 1 : 2]
+        half = normal(generator, n_states, (count + 1) // 2, size)
+        noise = torch.cat([half, -half], dim=1)[:, :count]  # Opposite pairs.
         unsquashed = self.normal.loc + self.normal.scale * noise
         log_chances = self.normal.log_prob(unsquashed.detach()).sum(2)
         # The slope of tanh is 1 / cosh² (Haarnoja 2018).

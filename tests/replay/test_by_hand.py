@@ -13,7 +13,6 @@ from sb3_extras import PERDQN, PrioritizedReplayBuffer
 from tests.support import DISCRETE, VECTOR, Random, actions_for, each_class, small
 
 IMAGE = spaces.Box(0, 255, (2, 12, 12), np.uint8)
-not_yet = pytest.mark.xfail(strict=True, reason="the reader stands in for the user's method")
 
 
 def test_q_follows_rewards_that_are_replaced(backend):
@@ -99,14 +98,12 @@ def test_a_vec_normalize_of_one_s_own_scales_each_reward_of_a_sample():
     assert samples.rewards.unique().tolist() == [1, 1.5]
 
 
-@not_yet
 def test_a_vec_normalize_of_one_s_own_scales_the_rewards_of_an_update():
     model = with_signs()
     model.train(1)
     assert model._feed.batch.rewards.unique().tolist() == [1, 1.5]
 
 
-@not_yet
 def test_another_buffer_s_sample_may_be_borrowed():
     model, other = (small(PERDQN, prioritized_replay=False, n_steps=1).learn(11) for _ in "ab")
     other.replay_buffer.rewards[:] = 9
