@@ -26,7 +26,8 @@ PRINT_TAPES = "SB3_EXTRAS_PRINT_TAPES"
 
 _log = logging.getLogger("sb3_extras")
 _TIMED_REPLAYS = 200
-_FIRST_CHECK, _REPLAYS_BETWEEN_CHECKS = 16, 4096  # Of whether the user's code still does the same.
+# Of whether the user's code still does the same. A prime keeps out of step with its periods.
+_FIRST_CHECK, _REPLAYS_BETWEEN_CHECKS = 16, 4001
 # Below this size of the largest job (about a 256x256 layer on 96 rows), moving data between two
 # cores costs what the second one gains.
 _LEAST_USEFUL_THREADS = 15

@@ -80,7 +80,8 @@ class _Gradients:
         sizes = [-(-parameter.numel() // _LINE) * _LINE for parameter in parameters]
         self.flat = torch.zeros(sum(sizes), dtype=FLOAT)
         parts = zip(parameters, self.flat.split(sizes), strict=True)
-        self.each = [part[: parameter.numel()].view(parameter.shape) for parameter, part in parts]
+        # In its parameter's layout, on which torch's fused optimizers rely.
+        self.each = [part.as_strided(p.shape, torch.empty_like(p).stride()) for p, part in parts]
         self.whole = View.keeping(self.flat, Origin.OWN)
 
 

@@ -224,11 +224,21 @@ class _Guard(TorchFunctionMode):
 
 
 def _one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
-    """Torch's own reads the values, to check their range. So does `scatter`, on a tape too."""
+    """Torch's own reads the values, to check their range. A tape checks that as it scatters."""
     if num_classes < 0:
         raise _refuse("one_hot without num_classes")
-    zeros = torch.zeros(*input.shape, num_classes, dtype=torch.bool)
-    return zeros.scatter(-1, input[..., None], True).long()
+    recorder = _thread.recorder
+    with recorder.paused():
+        result = torch.zeros(*input.shape, num_classes, dtype=torch.int64)
+    recorder.add(_lower_one_hot, input, num_classes, result=result)
+    return result
+
+
+def _lower_one_hot(builder: Any, index: View, num_classes: int) -> View:
+    zeros = builder.constant(0).expand([*index.shape, num_classes])
+    ones = builder.scatter(zeros, -1, index.unsqueeze(len(index.shape)), 1, adds=False)
+    ones.memory.mostly_zeros = True
+    return builder.exactly_as(ones, torch.int64)
 
 
 _thread = threading.local()

@@ -72,7 +72,7 @@ class Tape:
         microseconds = total / max(self.timed_replays, 1) * 1e6
         lines = [f"{len(self.steps)} steps, {microseconds:.0f} microseconds"]
         for seconds, step in zip(self._seconds, self.steps, strict=True):
-            lines.append(f"{seconds / total:7.1%}  {step.label:<24}{_shapes(step)}")
+            lines.append(f"{seconds / total:7.1%}  {step.label:<23} {_shapes(step)}")
         counts = [f"{name} ({count})" for name, count in Counter(self.left_to_torch).items()]
         return "\n".join([*lines, f"Left to torch: {', '.join(counts) or 'nothing'}"])
 

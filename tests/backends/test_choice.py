@@ -80,6 +80,12 @@ def share_a_layer(model):
         critic.qf1[2].weight = critic.qf0[2].weight
 
 
+def transpose_a_weight(model):
+    weight = model.critic.qf0[2].weight
+    weight.data = weight.data.t().clone()
+    model.critic.optimizer.state.clear()
+
+
 def rebinding_sgd(model):
     class Rebinding(torch.optim.SGD):
         def step(self):
@@ -117,6 +123,7 @@ def new_weights(model):
         lambda m: vars(m).update(prioritized_replay="lap"),
         lambda m: m.set_random_seed(5),
         share_a_layer,
+        transpose_a_weight,
         rebinding_sgd,
         zero_adam,
         new_weights,
@@ -127,7 +134,7 @@ def test_a_change_in_mid_run_has_the_effect_that_it_has_on_torch(change):
         model = small(DelayedTD3, backend=backend, policy_kwargs={"activation_fn": nn.LeakyReLU})
         model.learn(20, At(15, lambda model: action(model) is None or True))
         assert model.active_backend == {"auto": "fused"}.get(backend, backend)
-        return model.policy.parameters_to_vector(), model.replay_buffer.actions
+        return model.policy.state_dict(), model.replay_buffer.actions
 
     close = functools.partial(torch.testing.assert_close, rtol=0, atol=2e-5)
     close(run("auto", change), expected := run("torch", change))

@@ -135,6 +135,7 @@ def test_those_cover_every_rule():
         node.op.overloadpacket.__name__.removesuffix("_")
         for function in functions
         for node in record(lambda f=function: f(x * 1, y * 1) is None or []).nodes
+        if hasattr(node.op, "overloadpacket")
     }
     assert {*rules.ARITHMETIC, *rules.MOVES} - seen == set()
 
