@@ -43,6 +43,13 @@ class LeanVecEnv(DummyVecEnv):
         else:
             array[0] = obs
             obs = array.copy()
-        plain = _IMMUTABLE.issuperset(map(type, info.values()))
-        infos = [info.copy() if plain else copy.deepcopy(info)]
-        return obs, self.buf_rews.copy(), self.buf_dones.copy(), infos
+        copied = info.copy()
+        if not _IMMUTABLE.issuperset(map(type, info.values())):
+            copied.update({key: _deep_copy(value) for key, value in info.items()})
+        return obs, self.buf_rews.copy(), self.buf_dones.copy(), [copied]
+
+
+def _deep_copy(value: Any) -> Any:
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return value.copy("K")
+    return value if type(value) in _IMMUTABLE else copy.deepcopy(value)

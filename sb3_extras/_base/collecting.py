@@ -8,8 +8,7 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
-from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, TrainFreq
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.type_aliases import MaybeCallback
 from torch import Tensor, nn
 
 from sb3_extras._acting.collector import Collector, Infos, UnfitValue, unfit_env
@@ -157,41 +156,6 @@ class Collecting(Training):
         self._mid_step = True
         return ValueError(f"{error} at step {self.num_timesteps}")
 
-    def collect_rollouts(
-        self,
-        env: VecEnv,
-        callback: BaseCallback,
-        train_freq: TrainFreq,
-        replay_buffer: ReplayBuffer,
-        action_noise: ActionNoise | None = None,
-        learning_starts: int = 0,
-        log_interval: int | None = None,
-    ) -> RolloutReturn:
-        rollout = super().collect_rollouts(
-            env, callback, train_freq, replay_buffer, action_noise, learning_starts, log_interval
-        )
-        if not rollout.continue_training:
-            self._finish_step(callback.locals)
-        return rollout
-
-    def _finish_step(self, step: dict[str, Any]) -> None:
-        """When a callback stops training, SB3 drops the step that the env has already taken."""
-        outcome = [
-            step[name] for name in ("buffer_actions", "new_obs", "rewards", "dones", "infos")
-        ]
-        self._update_info_buffer(step["infos"], step["dones"])
-        self._store_transition(step["replay_buffer"], *outcome)
-        self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
-        self._on_step()
-        for env in np.flatnonzero(step["dones"]):
-            self._episode_num += 1
-            if step["action_noise"] is not None:
-                step["action_noise"].reset(**({"indices": [env]} if self.n_envs > 1 else {}))
-
-    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
-        # The last rollout can overshoot, which would turn a linear schedule's rate negative.
-        self._current_progress_remaining = max(0.0, 1.0 - num_timesteps / total_timesteps)
-
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -293,12 +257,6 @@ class Collecting(Training):
             raise self._refused(error) from None
         self._last_obs, self._last_original_obs = new_obs, raw_new_obs
         self._mid_step = False
-
-    def dump_logs(self) -> None:
-        if returns := [episode["r"] for episode in self.ep_info_buffer or () if "r" in episode]:
-            self.logger.record("rollout/ep_rew_min", min(returns))
-            self.logger.record("rollout/ep_rew_max", max(returns))
-        super().dump_logs()
 
 
 def _shapes(observations: Any) -> dict[Any, Any]:

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from sb3_extras._base.collecting import Collecting
+from sb3_extras._base.rollouts import Rollouts
 from sb3_extras._networks.normalizer import Undo
 from sb3_extras._saving.model_file import global_generators_seeded
 
 
-class UsersTrain(Collecting):
+class UsersTrain(Rollouts):
     """A `train` written for SB3 samples the buffer itself, and knows nothing of the normaliser."""
 
     _fitted_ahead: Undo | None = None  # Set while a subclass's `train` runs.

@@ -76,7 +76,8 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
 
     def current_ring(self) -> Ring:
         """Scripts also fill the arrays themselves, and then set `pos` or `full`."""
-        ring, known, size = super().current_ring(), self._n_prioritized, self.size()
+        ring, known = super().current_ring(), self._n_prioritized
+        size = self.buffer_size if self.full else self.pos
         if size != known and size <= self.buffer_size:
             first, count = min(size, known) * self.n_envs, abs(size - known) * self.n_envs
             sum_tree.fill(

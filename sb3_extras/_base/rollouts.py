@@ -1,0 +1,80 @@
+"""The part of the base class that steps the env: by SB3's loop, if a callback is to see it."""
+
+from typing import Any
+
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_extras._base.collecting import Collecting
+from sb3_extras._checks import is_library_code
+
+_STEP = TrainFrequencyUnit.STEP
+_OUTCOME = ("buffer_actions", "new_obs", "rewards", "dones", "infos")  # Among SB3's locals.
+
+
+class Rollouts(Collecting):
+    def collect_rollouts(
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        train_freq: TrainFreq,
+        replay_buffer: ReplayBuffer,
+        action_noise: ActionNoise | None = None,
+        learning_starts: int = 0,
+        log_interval: int | None = None,
+    ) -> RolloutReturn:
+        stock_loop, (n_steps, unit) = super().collect_rollouts, train_freq
+        is_watched = type(callback) is not ConvertCallback or callback.callback is not None
+        if is_watched or unit is not _STEP or n_steps < 1 or not is_library_code(stock_loop):
+            options = replay_buffer, action_noise, learning_starts, log_interval
+            rollout = stock_loop(env, callback, train_freq, *options)
+            if not rollout.continue_training:  # SB3 drops the step that the env has already taken.
+                outcome = [callback.locals[name] for name in _OUTCOME]
+                self._finish_step(replay_buffer, action_noise, None, *outcome)
+            return rollout
+
+        self.policy.set_training_mode(False)
+        n_envs, n_episodes = env.num_envs, 0
+        for _ in range(n_steps):
+            actions, stored = self._sample_action(learning_starts, action_noise, n_envs)
+            step = env.step(actions)
+            self.num_timesteps += n_envs
+            n_episodes += self._finish_step(
+                replay_buffer, action_noise, log_interval, stored, *step
+            )
+        return RolloutReturn(n_steps * n_envs, n_episodes, True)
+
+    def _finish_step(
+        self,
+        buffer: ReplayBuffer,
+        noise: ActionNoise | None,
+        log_interval: int | None,
+        *outcome: Any,
+    ) -> int:
+        """What SB3's loop does after its callback, in order. Returns how many episodes ended."""
+        dones, infos = outcome[3:]
+        self._update_info_buffer(infos, dones)
+        self._store_transition(buffer, *outcome)
+        self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
+        self._on_step()
+        ended = dones.nonzero()[0].tolist()
+        for env in ended:
+            self._episode_num += 1
+            if noise is not None:
+                noise.reset(**({"indices": [env]} if len(dones) > 1 else {}))
+            if log_interval is not None and self._episode_num % log_interval == 0:
+                self.dump_logs()
+        return len(ended)
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        # The last rollout can overshoot, which would turn a linear schedule's rate negative.
+        self._current_progress_remaining = max(0.0, 1.0 - num_timesteps / total_timesteps)
+
+    def dump_logs(self) -> None:
+        if returns := [episode["r"] for episode in self.ep_info_buffer or () if "r" in episode]:
+            self.logger.record("rollout/ep_rew_min", min(returns))
+            self.logger.record("rollout/ep_rew_max", max(returns))
+        super().dump_logs()
