@@ -1,6 +1,7 @@
 """Fast off-policy algorithms for Stable-Baselines3, with prioritized replay and exact resume."""
 
 from sb3_extras._acting.env_state import Replayable
+from sb3_extras._export.c_file import export_c
 from sb3_extras._export.onnx_file import export_onnx
 from sb3_extras._learning.batch import Batch
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
@@ -19,5 +20,6 @@ __all__ = [
     "PrioritizedReplayBuffer",
     "Replayable",
     "ResumableCheckpoint",
+    "export_c",
     "export_onnx",
 ]

@@ -1,1 +1,1 @@
-"""Export to ONNX. Nothing here imports an ONNX package before it is called."""
+"""Export to ONNX and C. Nothing here imports an ONNX package before it is called."""

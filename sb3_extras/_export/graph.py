@@ -9,6 +9,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor, nn
 
+from sb3_extras._export.sources import moments_by_key
 from sb3_extras._networks.policy import ExtrasPolicy
 from sb3_extras._spaces import ActionFormat, by_key
 
@@ -72,7 +73,7 @@ class DeployedPolicy(nn.Module):
         self.names = ["observation" if key is None else key for key in parts]
         self.preparations = nn.ModuleList()
         self.examples: list[Tensor] = []
-        moments = _moments_by_key(wrapper, parts) if wrapper else {}
+        moments = moments_by_key(wrapper, parts) if wrapper else {}
         for key, part in parts.items():
             shape, dtype, preparation = part.shape, part.dtype, nn.Sequential()
             if wrapper and key in moments:
@@ -97,16 +98,3 @@ class DeployedPolicy(nn.Module):
         if self.masked:
             return self.to_env(self.policy._predict_masked(observation, True, inputs[-1]))
         return self.to_env(self.policy._predict(observation, deterministic=True))
-
-
-def _moments_by_key(wrapper: VecNormalize, parts: dict[Any, Any]) -> dict[Any, Any]:
-    if not wrapper.norm_obs:
-        return {}
-    moments: Any = wrapper.obs_rms if isinstance(wrapper.obs_rms, dict) else {None: wrapper.obs_rms}
-    for key, each in moments.items():
-        if key not in parts or each.mean.shape != parts[key].shape:
-            raise ValueError(
-                f"The VecNormalize is for {wrapper.observation_space}, which is not what the model "
-                "takes. It is another run's, or a wrapper such as VecFrameStack came after it."
-            )
-    return moments

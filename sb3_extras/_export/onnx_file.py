@@ -2,18 +2,16 @@
 
 import importlib
 import os
-import pickle
 import warnings
 from typing import Any
 
 import torch
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_extras._algorithms import LOADERS
 from sb3_extras._base.algorithm import ExtrasAlgorithm
 from sb3_extras._export.graph import DeployedPolicy
-from sb3_extras._saving import model_file
-from sb3_extras._saving.files import Target, reading, replacing
+from sb3_extras._export.sources import read_sources
+from sb3_extras._saving.files import Target, replacing
 
 _OPSET = 18
 
@@ -37,22 +35,8 @@ def export_onnx(
     :param action_masks: add a boolean input "action_masks", as `predict` has.
     """
     _require_onnx()
-    if isinstance(model, str | os.PathLike):
-        model = _load_model(model)
-    if not isinstance(model, ExtrasAlgorithm):
-        raise TypeError(
-            f"export_onnx takes a model of sb3_extras or its file, not a {type(model).__name__}. "
-            "For a stock DQN, TD3 or DDPG, pass the file."
-        )
-    if vec_normalize is not None and not isinstance(vec_normalize, VecNormalize):
-        vec_normalize = _load_vec_normalize(vec_normalize)
-    if vec_normalize is None and model.trained_under_vec_normalize:
-        warnings.warn(
-            "The model was trained under a VecNormalize, which is not in the graph. For a graph "
-            "that takes raw observations, pass it as vec_normalize (--vec-normalize).",
-            stacklevel=2,
-        )
-    graph = _trace(DeployedPolicy(model.policy, vec_normalize, channels_last, action_masks))
+    model, wrapper = read_sources("export_onnx", model, vec_normalize)
+    graph = _trace(DeployedPolicy(model.policy, wrapper, channels_last, action_masks))
     with replacing(path, "onnx") as file:
         file.write(graph.SerializeToString())
 
@@ -66,27 +50,6 @@ def _require_onnx() -> None:
             f'{error}. For ONNX export, run in a clone of sb3-extras: pip install ".[export]"',
             name=error.name,
         ) from error
-
-
-def _load_model(path: str | os.PathLike[str]) -> ExtrasAlgorithm:
-    with reading(path, "zip") as file:
-        saved_by = model_file.algorithm_of(model_file.read_header(file, path))
-    if saved_by not in LOADERS:
-        raise ValueError(f"{path} was saved by {saved_by}, not by one of {', '.join(LOADERS)}")
-    # The buffer plays no part, and HER's could not be built without an env.
-    no_buffer: dict[str, Any] = {"replay_buffer_class": None, "replay_buffer_kwargs": {}}
-    return LOADERS[saved_by].load(path, device="cpu", custom_objects=no_buffer)
-
-
-def _load_vec_normalize(path: str | os.PathLike[str]) -> VecNormalize:
-    with open(path, "rb") as file:
-        try:
-            wrapper = pickle.load(file)
-        except (pickle.UnpicklingError, EOFError) as error:
-            raise ValueError(f"{path} is truncated, or is not a saved VecNormalize") from error
-    if not isinstance(wrapper, VecNormalize):
-        raise ValueError(f"{path} holds a {type(wrapper).__name__}, not a VecNormalize")
-    return wrapper
 
 
 def _trace(policy: DeployedPolicy) -> Any:

@@ -1,0 +1,86 @@
+"""Writes a model's policy as a C header."""
+
+import os
+import re
+import textwrap
+import zlib
+
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_extras._base.algorithm import ExtrasAlgorithm
+from sb3_extras._export.c_policy import layout, write_policy
+from sb3_extras._export.c_support import acting_network
+from sb3_extras._export.sources import read_sources
+from sb3_extras._saving.files import Target, replacing
+from sb3_extras._spaces import ActionFormat
+
+DEFAULT_NAME = "policy"
+
+_HEADER = """\
+/* A deterministic policy, written by sb3-extras. It is C99, and needs libm (-lm).
+ *
+ * {name}_act reads these floats, in the env's units:
+{parts}
+ * It writes {n_actions} to action, keeps no state, and puts {n_working} floats on the stack.
+ */
+#ifndef {guard}
+#define {guard}
+
+#include <math.h>
+
+enum {{ {name}_observation_size = {n_observations}, {name}_action_size = {n_actions} }};
+
+static inline void {name}_act(const float *observation, float *action)
+{{
+{code}
+}}
+
+#endif
+"""
+
+
+def export_c(
+    model: ExtrasAlgorithm | str | os.PathLike[str],
+    path: Target,
+    name: str = DEFAULT_NAME,
+    *,
+    vec_normalize: VecNormalize | str | os.PathLike[str] | None = None,
+) -> None:
+    """Write `predict(deterministic=True)` as one C99 header, which needs only libm.
+
+    It defines `void NAME_act(const float *observation, float *action)`, with the model's normaliser
+    and the rescaling of actions inside. The parts of a Dict follow each other in the space's
+    order, and a discrete value is one float. Images, your own modules or overrides, hooks and
+    non-finite weights raise a `ValueError`, and nothing is written.
+
+    :param model: one of our models, its file, or the file of a stock DQN, TD3 or DDPG.
+    :param path: the header, or a binary file object. A name without a suffix gets ".h".
+    :param name: what the header's identifiers start with.
+    :param vec_normalize: a `VecNormalize` or its file, to go in front of the policy.
+    """
+    if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):
+        raise ValueError(
+            "name must be a C identifier: an ASCII letter, and then letters, digits or "
+            f"underscores, not {name!r}"
+        )
+    model, wrapper = read_sources("export_c", model, vec_normalize)
+    body = write_policy(acting_network(model), wrapper)
+    places, code = layout(model.policy.observation_space), body.text()
+    header = _HEADER.format(
+        name=name,
+        # With the checksum, two policies of one name clash, and neither hides the other.
+        guard=f"SB3_EXTRAS_{name}_{zlib.crc32(code.encode()):08X}",
+        parts="\n".join(_described(key, place) for key, place in places.items()),
+        n_observations=sum(map(len, places.values())),
+        n_actions=ActionFormat(model.policy.action_space).size,
+        n_working=body.working_floats,
+        code=textwrap.indent(code, "    "),
+    )
+    with replacing(path, "h") as file:
+        file.write(header.encode("ascii"))
+
+
+def _described(key: str | None, place: range) -> str:
+    """A key keeps no character that could end the comment, splice a line or form a trigraph."""
+    label = "" if key is None else ": " + re.sub("[^A-Za-z0-9_ .-]", "_", str(key))
+    return f" *   observation[{place.start}] to observation[{place.stop - 1}]{label}"

@@ -1,0 +1,171 @@
+"""`predict(deterministic=True)` in C, from the array `observation` to the array `action`."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
+from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.dqn.policies import QNetwork
+from torch import nn
+
+from sb3_extras._export.c_code import Body, NotExportableError, Vector, clamped
+from sb3_extras._export.c_layers import write_layer, write_softmax
+from sb3_extras._export.sources import moments_by_key
+from sb3_extras._networks.normalizer import CLIP, NormalizedExtractor, RunningMoments
+from sb3_extras._spaces import ActionFormat, by_key
+from sb3_extras.acoff._networks import Actor
+from sb3_extras.per_dqn._networks import RainbowQNetwork
+
+_LARGEST_EXACT_INTEGER = 2**24
+
+
+def layout(space: spaces.Space) -> dict[str | None, range]:
+    """Where each part lies in `observation`."""
+    places, start = {}, 0
+    for key, part in by_key(space).items():
+        places[key] = range(start, start := start + math.prod(part.shape))
+    return places
+
+
+def write_policy(network: Any, wrapper: VecNormalize | None) -> Body:
+    body, actions = Body(), ActionFormat(network.action_space)
+    features = _features(body, network.observation_space, network.features_extractor, wrapper)
+    needed = actions.size if actions.continuous else actions.n_choices
+    if isinstance(network, QNetwork):
+        outputs = _q_values(body, network, features, needed)
+    elif not isinstance(network, Actor):
+        outputs = _sized(write_layer(body, network.mu, features), needed)
+    elif actions.continuous:  # Any second half is for the std.
+        means = _sized(write_layer(body, network.net, features), needed, 2 * needed)
+        outputs = Vector(means.name, needed)
+        body.update(outputs, "tanhf(x)")
+    else:
+        outputs = _sized(write_layer(body, network.net, features), needed)
+    (_scale if actions.continuous else _choose)(body, outputs, actions)
+    return body
+
+
+def _sized(outputs: Vector, *sizes: int) -> Vector:
+    if outputs.size not in sizes:
+        raise NotExportableError(f"a network has {outputs.size} outputs in place of {sizes[0]}")
+    return outputs
+
+
+def _flattened_keys(extractor: nn.Module) -> list[str | None]:
+    """In the order of their features."""
+    layers: dict[str | None, nn.Module]
+    if type(extractor) is FlattenExtractor:
+        layers = {None: extractor.flatten}
+    elif type(extractor) is CombinedExtractor:
+        layers = dict(extractor.extractors.items())
+    else:
+        layers = {None: extractor}
+    for layer in layers.values():
+        if type(layer) is not nn.Flatten:
+            raise NotExportableError(f"the extractor {type(layer).__name__} has no C version")
+    return list(layers)
+
+
+def _features(
+    body: Body, space: spaces.Space, extractor: nn.Module, wrapper: VecNormalize | None
+) -> Vector:
+    parts, places = by_key(space), layout(space)
+    outer = moments_by_key(wrapper, parts) if wrapper else {}
+    own: dict[str | None, RunningMoments] = {}
+    if isinstance(extractor, NormalizedExtractor):
+        own, extractor = extractor.normalizer.by_key, extractor.extractor
+    keys, first = _flattened_keys(extractor), 0
+    features = body.vector(sum(spaces.flatdim(parts[key]) for key in keys))
+    for key in keys:
+        part, place = parts[key], places[key]
+        if isinstance(part, spaces.Discrete | spaces.MultiDiscrete):
+            counts = np.ravel(part.n if isinstance(part, spaces.Discrete) else part.nvec).tolist()
+            for index, count in zip(place, counts, strict=True):
+                # Comparing, unlike indexing, is safe whatever the observation holds.
+                is_chosen = f"truncf(observation[{index}]) == (float)i"
+                body.loop(count, f"{features.name}[{first} + i] = {is_chosen} ? 1.0f : 0.0f;")
+                first += count
+            continue
+        lines = [f"float x = observation[{place.start} + i];"]
+        if wrapper and key in outer:
+            mean = body.constant("vec_normalize_mean", outer[key].mean, double=True)
+            deviations = np.sqrt(outer[key].var + wrapper.epsilon)
+            std = body.constant("vec_normalize_std", deviations, double=True)
+            lines.append(f"x = (float)(((double)x - {mean}[i]) / {std}[i]);")
+            lines.append(f"x = {clamped('x', -wrapper.clip_obs, wrapper.clip_obs)};")
+        if key in own:
+            labels = ("normalizer_center", "normalizer_rest", "normalizer_scale")
+            center, rest, scale = map(body.constant, labels, own[key]._terms(torch.device("cpu")))
+            lines.append(f"x = (x - {center}[i] - {rest}[i]) * {scale}[i];")
+            lines.append(f"x = {clamped('x', -CLIP, CLIP)};")
+        body.loop(len(place), *lines, f"{features.name}[{first} + i] = x;")
+        first += len(place)
+    return features
+
+
+def _q_values(body: Body, network: QNetwork, features: Vector, n_actions: int) -> Vector:
+    if not isinstance(network, RainbowQNetwork):
+        return _sized(write_layer(body, network.q_net, features), n_actions)
+    n_atoms = network.n_atoms
+    inputs = body.copy(features) if network.dueling else features
+    outputs = _sized(write_layer(body, network.q_net, inputs), n_actions * n_atoms)
+    if network.dueling:
+        values = _sized(write_layer(body, network.value_net, features), n_atoms)
+        each, entry = (
+            f"for (long j = 0; j < {n_actions}; ++j)",
+            f"{outputs.name}[j * {n_atoms} + i]",
+        )
+        body.loop(
+            n_atoms,
+            "float sum = 0.0f;",
+            f"{each} {{ sum += {entry}; }}",
+            f"{each} {{ {entry} = {values.name}[i] + {entry} - sum / {n_actions}.0f; }}",
+        )
+    if n_atoms == 1:
+        return outputs
+    write_softmax(body, outputs, n_atoms)
+    atoms, means = body.constant("atoms", network.atoms), body.vector(n_actions)
+    body.loop(
+        n_actions,
+        f"const float *row = {outputs.name} + i * {n_atoms};",
+        f"{means.name}[i] = 0.0f;",
+        f"for (long j = 0; j < {n_atoms}; ++j) {{ {means.name}[i] += row[j] * {atoms}[j]; }}",
+    )
+    return means
+
+
+def _scale(body: Body, outputs: Vector, actions: ActionFormat) -> None:
+    """`ActionFormat.to_env`, in the same precision and order so that it rounds alike."""
+    low = body.constant("action_low", actions._low)
+    high = body.constant("action_high", actions._high)
+    double = actions._width.dtype == np.float64
+    width = body.constant("action_width", actions._width, double)
+    kind = "(double)" if double else ""
+    body.loop(
+        actions.size,
+        f"const float share = 0.5f * ({outputs.name}[i] + 1.0f);",
+        f"const float x = (float)({kind}{low}[i] + {kind}share * {width}[i]);",
+        f"action[i] = x > {high}[i] ? {high}[i] : x;",
+    )
+
+
+def _choose(body: Body, scores: Vector, actions: ActionFormat) -> None:
+    """Of equal scores the first wins, as in torch."""
+    first = 0
+    for index, (start, count) in enumerate(
+        zip(actions.start.tolist(), actions.choices.tolist(), strict=True)
+    ):
+        if max(-start, start + count - 1) > _LARGEST_EXACT_INTEGER:
+            raise NotExportableError(f"a float cannot hold each of {count} actions from {start} on")
+        body.statements += [
+            "{",
+            f"    const float *scores = {scores.name} + {first};",
+            "    long best = 0;",
+            f"    for (long j = 1; j < {count}; ++j) {{ if (scores[j] > scores[best]) best = j; }}",
+            f"    action[{index}] = (float)({start} + best);",
+            "}",
+        ]
+        first += count

@@ -1,0 +1,44 @@
+"""Finds the network that acts, and refuses whatever makes `predict` more than its layers."""
+
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
+from stable_baselines3.td3.policies import Actor as TD3Actor
+from torch import nn
+
+from sb3_extras._base.algorithm import ExtrasAlgorithm
+from sb3_extras._checks import is_unchanged
+from sb3_extras._export.c_code import NotExportableError
+from sb3_extras._spaces import by_key
+from sb3_extras._tape.support import has_hooks, users_code
+from sb3_extras.acoff._networks import Actor
+from sb3_extras.per_dqn._networks import RainbowQNetwork
+
+_PREDICTING = ("predict", "_predict", "_predict_masked")
+_ON_THE_WAY = (*_PREDICTING, "forward", "obs_to_tensor", "unscale_action")
+
+
+def acting_network(model: ExtrasAlgorithm) -> nn.Module:
+    policy = model.policy
+    for key, part in by_key(policy.observation_space).items():
+        if is_image_space(part):
+            place = "" if key is None else f" {key!r}"
+            raise NotExportableError(f"the observation{place} is an image. Export to ONNX instead.")
+    role = "q_net" if isinstance(policy, DQNPolicy) else "actor"
+    network = getattr(policy, role, policy)
+    if type(network) not in (Actor, TD3Actor, QNetwork, RainbowQNetwork):
+        raise NotExportableError(f"{type(network).__name__} is not one of the built-in networks")
+    for owner, names in ((model, _PREDICTING), (policy, _ON_THE_WAY), (network, _ON_THE_WAY)):
+        for name in names:
+            if hasattr(owner, name) and not is_unchanged(getattr(owner, name), owner):
+                raise NotExportableError(f"`{name}` of {type(owner).__name__} is overridden")
+    if reason := users_code(network.modules(), {}):
+        raise NotExportableError(reason)
+    if has_hooks([]):
+        raise NotExportableError("a hook is registered for all of torch's modules")
+    for name, module in [("policy", policy), *network.named_modules(prefix=role)]:
+        if has_hooks([module]):
+            raise NotExportableError(f"{name} has a hook")
+    for name, values in [*network.named_parameters(role), *network.named_buffers(role)]:
+        if not values.isfinite().all():
+            raise NotExportableError(f"{name} holds a NaN or infinite value")
+    return network
