@@ -19,7 +19,7 @@ _COMMANDS = {
     "record-video": _Command(
         "sb3_extras.zoo._playback:record_video", "zoo", "film a model of a zoo run"
     ),
-    "export": _Command("sb3_extras._export.command:main", "export", "write a model as ONNX"),
+    "export": _Command("sb3_extras._export.command:main", "export", "write a model as ONNX or C"),
     "benchmark": _Command(
         "sb3_extras._benchmark.runs.command:main",
         "benchmark",

@@ -23,7 +23,7 @@ class Steps:
 
     def __init__(self) -> None:
         self._is_fused_adam: dict[Optimizer, bool] = {}
-        self._followers: dict[tuple[nn.Module, nn.Module], list[list[Tensor]]] = {}
+        self._followers: dict[tuple[nn.Module, nn.Module], list[list[Any]]] = {}
 
     def optimizer_step(self, loss: Tensor, optimizer: Optimizer, limits: Limits) -> None:
         """No gradient is computed for the parameters of any other optimizer.
