@@ -132,10 +132,6 @@ def check_clip(name: str, clip: Clip, parts: Collection[str]) -> None:
             check_number(name, limit, above=True)
 
 
-def limit_for(part: str, clip: Clip) -> float | None:
-    return clip.get(part) if isinstance(clip, dict) else clip
-
-
 def copy_containers(value: Any) -> Any:
     """Copies dicts and lists, so that nothing is ever written into the caller's."""
     if type(value) is dict:

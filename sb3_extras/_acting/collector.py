@@ -1,5 +1,6 @@
 """From an env's step to the buffer: raw observations, true last ones, masks, and bad values."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._spaces import ActionFormat, by_key
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+_FEW = 32  # Python checks this many values sooner than it calls a kernel.
 
 Infos = list[dict[str, Any]]
 
@@ -39,8 +41,10 @@ def unfit_env(values: Any) -> int:
         return max(map(unfit_env, values.values()))
     if values.dtype.kind != "f":
         return -1
-    flat = values.ravel() if values.itemsize in (4, 8) else values.ravel().astype(np.float64)
-    position = _first_unfit(flat)
+    flat = values.ravel()
+    if len(flat) <= _FEW and math.hypot(*flat.tolist()) <= _LARGEST_FLOAT32:
+        return -1
+    position = _first_unfit(flat if flat.itemsize in (4, 8) else flat.astype(np.float64))
     return position if position < 0 else position * len(values) // len(flat)
 
 

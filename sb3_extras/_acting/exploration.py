@@ -47,8 +47,10 @@ def epsilon_greedy(
     values: np.ndarray, masks: np.ndarray | None, epsilon: float, generator: np.random.Generator
 ) -> tuple[np.ndarray, list[bool]]:
     """Each env's choice, and whether it explores. Each has its own coin."""
-    coins = [generator.random()] if len(values) == 1 else generator.random(len(values)).tolist()
-    exploring = [coin < epsilon for coin in coins]
+    if len(values) == 1:  # The same draw, without the cost of arrays.
+        exploring = [generator.random() < epsilon]
+    else:
+        exploring = (generator.random(len(values)) < epsilon).tolist()
     if True in exploring:
         values = np.where(np.array(exploring)[:, None], generator.random(values.shape), values)
     return (values if masks is None else np.where(masks, values, -np.inf)).argmax(1), exploring

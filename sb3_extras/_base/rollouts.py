@@ -5,6 +5,7 @@ from typing import Any
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -12,6 +13,7 @@ from sb3_extras._base.collecting import Collecting
 from sb3_extras._checks import is_library_code
 
 _STEP = TrainFrequencyUnit.STEP
+_SB3_LOOP = next(filter(is_library_code, [OffPolicyAlgorithm.collect_rollouts]), None)
 _OUTCOME = ("buffer_actions", "new_obs", "rewards", "dones", "infos")  # Among SB3's locals.
 
 
@@ -28,7 +30,8 @@ class Rollouts(Collecting):
     ) -> RolloutReturn:
         stock_loop, (n_steps, unit) = super().collect_rollouts, train_freq
         is_watched = type(callback) is not ConvertCallback or callback.callback is not None
-        if is_watched or unit is not _STEP or n_steps < 1 or not is_library_code(stock_loop):
+        is_replaced = getattr(stock_loop, "__func__", stock_loop) is not _SB3_LOOP
+        if is_watched or is_replaced or unit is not _STEP or n_steps < 1:
             options = replay_buffer, action_noise, learning_starts, log_interval
             rollout = stock_loop(env, callback, train_freq, *options)
             if not rollout.continue_training:  # SB3 drops the step that the env has already taken.

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from sb3_extras._base.persistence import Persistence
-from sb3_extras._checks import Clip, limit_for, schedule_of
+from sb3_extras._checks import Clip, schedule_of
 from sb3_extras._learning.backend import Backend, Job
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.feed import Feed, Noise
@@ -68,12 +68,14 @@ class Training(Persistence):
         raise NotImplementedError
 
     def _step(self, name: str, loss: Tensor) -> None:
-        part = self._clip_parts.get(name)
+        part = self._clip_parts.get(name, "")
 
         def limits() -> tuple[float | None, float | None]:
-            if part is None:
-                return None, None
-            return limit_for(part, self.max_grad_norm), limit_for(part, self.max_grad_value)
+            norm, value = (self.max_grad_norm, self.max_grad_value) if part else (None, None)
+            return (
+                norm.get(part) if isinstance(norm, dict) else norm,
+                value.get(part) if isinstance(value, dict) else value,
+            )
 
         self._backend.steps.optimizer_step(loss, self._optimizers()[name], limits)
 

@@ -1,5 +1,6 @@
 """What the policies of all four algorithms add to SB3's."""
 
+from operator import attrgetter
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,6 +25,9 @@ from sb3_extras._networks.normalizer import (
 from sb3_extras._spaces import ActionFormat, by_key
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+
+
+_is_training = attrgetter("training")
 
 
 def mlp(
@@ -147,7 +151,7 @@ class ExtrasPolicy(Predictor):
     def set_training_mode(self, mode: bool) -> None:
         # SB3 asks for evaluation mode on every step, and walking the modules would double its cost.
         networks: Any = self._modules.values()
-        if mode or self.training or True in [network.training for network in networks]:
+        if mode or self.training or any(map(_is_training, networks)):
             super().set_training_mode(mode)
             for network in networks if not mode else ():
                 network.eval()

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from sb3_extras._replay import sum_tree
 from sb3_extras._replay.uniform import UniformReplayBuffer
-from sb3_extras._replay.windows import Ring, prioritize
+from sb3_extras._replay.windows import prioritize
 
 
 def _flat(values: Any) -> np.ndarray:
@@ -71,23 +71,17 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
         tree, old = sum_tree.new_tree(self.buffer_size * self.n_envs), vars(self).get("ring")
         if old is not None and len(old.tree) == len(tree):
             return {"tree": old.tree, "highest_priority": old.highest_priority}
-        self._n_prioritized = 0  # Slots.
+        self._known_size = 0  # Slots.
         return {"tree": tree, "highest_priority": np.ones(1)}
 
-    def current_ring(self) -> Ring:
-        """Scripts also fill the arrays themselves, and then set `pos` or `full`."""
-        ring, known = super().current_ring(), self._n_prioritized
-        size = self.buffer_size if self.full else self.pos
-        if size != known and size <= self.buffer_size:
+    def _follow_size(self) -> None:
+        ring, known, size = self.ring, self._known_size, self.size()
+        if size <= self.buffer_size:
             first, count = min(size, known) * self.n_envs, abs(size - known) * self.n_envs
             sum_tree.fill(
                 ring.tree, first, count, ring.highest_priority[0] if size > known else 0.0
             )
-            self._n_prioritized = size
-        return ring
-
-    def _slot_opened(self) -> None:
-        self._n_prioritized = self.size()
+            super()._follow_size()
 
     @property
     def priorities(self) -> np.ndarray:
@@ -117,7 +111,7 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
             raise ValueError("A TD error is NaN or infinite, so no priority was changed")
 
     def _restore_priorities(self, priorities: np.ndarray, highest: float) -> None:
-        self.ring.highest_priority[0], self._n_prioritized = highest, len(priorities) // self.n_envs
+        self.ring.highest_priority[0], self._known_size = highest, len(priorities) // self.n_envs
         sum_tree.leaves(self.ring.tree)[: len(priorities)] = priorities
         if len(priorities):
             sum_tree.resum_range(self.ring.tree, 0, len(priorities))
@@ -125,7 +119,7 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
     def reset(self) -> None:
         self._restore_priorities(np.zeros_like(self.priorities), 1.0)
         super().reset()
-        self._n_prioritized = 0
+        self._known_size = 0
 
     def __getstate__(self) -> dict[str, Any]:
         highest = self.ring.highest_priority.item()

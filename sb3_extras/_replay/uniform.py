@@ -55,12 +55,6 @@ def _without_key(values: dict[Any, Any]) -> Any:
     return values.get(None, values)
 
 
-def _put(column: Column, slot: int, values: Any) -> None:
-    shape = column.shape[1:]
-    fits = getattr(values, "shape", None) == shape
-    column[slot] = values if fits else np.asarray(values).reshape(shape)
-
-
 def _take(column: Column, indices: np.ndarray) -> np.ndarray:
     if isinstance(column, np.ndarray):
         return column.reshape(-1, *column.shape[2:]).take(indices, axis=0)
@@ -85,6 +79,7 @@ class UniformReplayBuffer(ReplayBuffer):
     observations: Any
     next_observations: Any
     beta = 0.0
+    _known_size = 0  # The slots of which the ring knows.
     _generator: np.random.Generator | None = None
 
     def __init__(
@@ -154,6 +149,8 @@ class UniformReplayBuffer(ReplayBuffer):
         self._open_slot: Any = None
         self._gathering: Any = None
         self._viewed = self._look()
+        places = [(pair[side], side, key) for key, pair in self.columns.items() for side in (0, 1)]
+        self._places = [(*each, each[0].shape[1:]) for each in (*places, (self.actions, 2, None))]
 
     def _priority_arrays(self) -> dict[str, np.ndarray]:
         return {"tree": np.zeros(0)}
@@ -168,7 +165,13 @@ class UniformReplayBuffer(ReplayBuffer):
         """Scripts replace SB3's arrays, as in `buffer.rewards = -buffer.rewards`."""
         if not all(map(is_, self._look(), self._viewed)):
             self._adopt_arrays()
+        if self._known_size != (self.buffer_size if self.full else self.pos):
+            self._follow_size()
         return self.ring
+
+    def _follow_size(self) -> None:
+        """Scripts also fill the arrays themselves, and then set `pos` or `full`."""
+        self._known_size = self.size()
 
     def _adopt_arrays(self) -> None:
         def fitted(name: str, values: Any, like: Any) -> Any:
@@ -208,10 +211,11 @@ class UniformReplayBuffer(ReplayBuffer):
     ) -> None:
         slot, ring = self.pos, self.current_ring()
         self._open_slot = self._open_slot or bind(open_slot, ring)
-        for key, (column, next_column) in self.columns.items():
-            _put(column, slot, obs if key is None else obs[key])
-            _put(next_column, slot, next_obs if key is None else next_obs[key])
-        _put(self.actions, slot, action)
+        given = obs, next_obs, action
+        for column, side, key, shape in self._places:
+            values = given[side] if key is None else given[side][key]
+            fits = getattr(values, "shape", None) == shape
+            column[slot] = values if fits else np.asarray(values).reshape(shape)
         self.rewards[slot], self.dones[slot] = reward, done
         if self._open_slot(slot) and self.handle_timeout_termination:
             self.timeouts[slot] = [bool(info.get("TimeLimit.truncated")) for info in infos]
@@ -219,10 +223,7 @@ class UniformReplayBuffer(ReplayBuffer):
             self.illegal[slot] = False
         self.pos = (slot + 1) % self.buffer_size
         self.full = self.full or self.pos == 0
-        self._slot_opened()
-
-    def _slot_opened(self) -> None:
-        """Called after each `add`."""
+        self._known_size = self.buffer_size if self.full else self.pos
 
     def _mask_latest(self, masks: np.ndarray, next_masks: np.ndarray, known: np.ndarray) -> None:
         """Add masks to the newest slot. A transition whose next mask is not `known` is not used."""
@@ -366,10 +367,11 @@ class UniformReplayBuffer(ReplayBuffer):
             "ring",
             "_windows",
             "_open_slot",
+            "_places",
             "_gathering",
             "_viewed",
             "_drawn_slots",
-            "_n_prioritized",
+            "_known_size",
         }
         return {
             "format": BUFFER_FORMAT,

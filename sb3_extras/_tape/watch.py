@@ -1,5 +1,6 @@
 """Tells in a few microseconds whether something on which a tape rests has changed."""
 
+import gc
 from collections.abc import Sequence
 from itertools import chain
 from operator import attrgetter, is_
@@ -36,7 +37,6 @@ class Watch:
         self._modules, self._optimizers = modules, optimizers
         self._hooked, self._next_hook_id = self._hooks(), RemovableHandle.next_id
         self._trained = [parameter for each in optimizers for parameter in parameters_of(each)]
-        self._groups = [group for each in optimizers for group in each.param_groups]
         self._lists = [each.param_groups for each in optimizers]
         methods = [(type(each), "step") for each in optimizers] + [
             (kind, name)
@@ -45,11 +45,13 @@ class Watch:
             if hasattr(kind, name)
         ]
         self._classes, self._names = zip(*methods, strict=True)
+        bases = {base: None for kind in self._classes for base in kind.__mro__[:-1]}
 
         states = [state for each in stepped_by_kernel for state in each.state.values()]
         tables: list[Any] = [t for m in modules for t in (m._modules, m._parameters, m._buffers)]
         self._tables = [*filter(None, tables), *(each.state for each in stepped_by_kernel), *states]
         self._attributes = [vars(each) for each in (*modules, *optimizers)]
+        self._attributes += gc.get_referents(*map(vars, bases))  # The dicts behind the proxies.
         values = chain(self._trained, *(table.values() for table in self._tables))
         self._tensors = [*{id(each): each for each in values if isinstance(each, Tensor)}.values()]
         self._loose, self._seen = self._look_at_loose_parts(), self._look_closely()
@@ -61,18 +63,17 @@ class Watch:
 
     def _look_at_loose_parts(self) -> list[Any]:
         """What a glance does not cover. These stay the very same objects."""
-        parts = [*map(getattr, self._classes, self._names)]
-        if self._groups:
-            parts += map(_is_trained, self._trained)
-            parts += chain(*self._lists)
-            for group in self._groups:
+        parts: list[Any] = [*map(_is_trained, self._trained)]
+        for groups in self._lists:
+            for group in groups:
                 parts += group["params"]
-                parts += group.get("amsgrad"), group.get("maximize")
+                parts += group, group.get("amsgrad"), group.get("maximize")
         return parts
 
     def _look_closely(self) -> list[Any]:
         """The user's own attributes are left to the check of their code."""
         parts: list[Any] = [*map(Tensor.data_ptr, self._tensors)]
+        parts += map(getattr, self._classes, self._names)
         for table in self._tables:
             parts += len(table), *table.values()
         for module in self._modules:
@@ -92,9 +93,10 @@ class Watch:
             self._next_hook_id = RemovableHandle.next_id
             if self._hooks() != self._hooked:
                 return True
-        loose = self._look_at_loose_parts()
-        if len(loose) != len(self._loose) or not all(map(is_, loose, self._loose)):
-            return True
+        if self._lists:
+            loose = self._look_at_loose_parts()
+            if len(loose) != len(self._loose) or not all(map(is_, loose, self._loose)):
+                return True
         if self._glance.sees_no_change():
             return False
         parts = self._look_closely()

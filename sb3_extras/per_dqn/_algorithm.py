@@ -173,14 +173,15 @@ class PERDQN(ExtrasAlgorithm):
         return ["policy", "policy.optimizer"], []
 
     def _normal_draws(self, rows: int, *networks: torch.nn.Module) -> Noise:
-        if not vars(self.q_net).get("noisy"):
+        if not getattr(networks[0], "noisy", False):
             return None
         count = sum(layer.n_draws for layer in noisy_layers(*networks))
         return self._generator.standard_normal((rows, count), np.float32)
 
     def _act(self, observations: Any, masks: np.ndarray | None) -> np.ndarray:
-        noise = self._normal_draws(self.n_envs, self.policy.q_net)
-        values = self._infer(self.policy.q_net, noisy_values, observations, noise)
+        q_net = self.policy.q_net
+        noise = self._normal_draws(self.n_envs, q_net)
+        values = self._infer(q_net, noisy_values, observations, noise)
         chosen = np.asarray(self.explore(values, masks)).reshape(self.n_envs, 1)
         if masks is not None and not self._actions.allows(masks, chosen).all():
             raise ValueError("`explore` chose an action that the mask forbids")

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import sys
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from torch import nn
 from torch.profiler import ProfilerActivity, profile
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3
+from sb3_extras._kernels import glance
 from sb3_extras._tape.support import ACTIVATIONS
 from tests.support import (
     BOX,
@@ -320,3 +322,20 @@ def test_a_switch_prints_each_tape_once(monkeypatch, capsys):
     shares = [float(line.split("%")[0]) for line in update.splitlines()[1:]]
     assert sum(shares) == pytest.approx(100, abs=2)
     assert (printed.count("tape update"), printed.count("tape acting")) == (1, 1)
+
+
+@pytest.mark.parametrize("has_versions", [True, False])
+def test_a_glance_sees_each_change_with_and_without_dict_versions(has_versions, monkeypatch):
+    if not has_versions:
+        monkeypatch.setattr(glance, "_dicts_have_versions", lambda: False)
+    table, tensor = {"a": 1, "b": 2}, torch.zeros(4)
+    for change in (
+        lambda: table.update(b=3),
+        lambda: table.update(c=3),
+        table.popitem,
+        lambda: setattr(tensor, "data", tensor[1:]),
+    ):
+        seen = glance.Glance([{}, table], [tensor])
+        assert seen.sees_no_change() or sys.platform != "linux"
+        change()
+        assert not seen.sees_no_change()
