@@ -19,6 +19,16 @@ def by_key(value: Any) -> dict[Any, Any]:
     return dict(value) if isinstance(value, dict | spaces.Dict) else {None: value}
 
 
+def without_key(values: dict[Any, Any]) -> Any:
+    """Undoes `by_key`."""
+    return values.get(None, values)
+
+
+def shapes_of(value: Any) -> dict[Any, Any]:
+    """Of a space or of observations, by key."""
+    return {key: getattr(part, "shape", None) for key, part in by_key(value).items()}
+
+
 class UnsupportedSpaceError(ValueError, AssertionError):
     """Also an AssertionError, which is what SB3 raises and existing scripts catch."""
 

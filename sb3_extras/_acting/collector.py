@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from sb3_contrib.common.maskable.utils import get_action_masks, is_masking_supported
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage
@@ -12,7 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeI
 from sb3_extras._acting.exploration import HeldActions
 from sb3_extras._kernels.jit import kernel
 from sb3_extras._replay.uniform import UniformReplayBuffer
-from sb3_extras._spaces import ActionFormat, by_key
+from sb3_extras._spaces import ActionFormat, by_key, shapes_of, without_key
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _FEW = 32  # Python checks this many values sooner than it calls a kernel.
@@ -48,10 +47,6 @@ def unfit_env(values: Any) -> int:
     return position if position < 0 else position * len(values) // len(flat)
 
 
-def _shapes(space: spaces.Space) -> dict[Any, Any]:
-    return {key: part.shape for key, part in by_key(space).items()}
-
-
 def _has_masks(env: VecEnv) -> bool:
     try:
         return is_masking_supported(env)
@@ -77,7 +72,7 @@ class Collector:
         if (
             wrapper
             and normalizes
-            and _shapes(wrapper.observation_space) != _shapes(inner.observation_space)
+            and shapes_of(wrapper.observation_space) != shapes_of(inner.observation_space)
         ):
             raise ValueError(
                 "A wrapper outside VecNormalize changes the observations' shape, so raw ones "
@@ -146,7 +141,7 @@ class Collector:
             for key, values in by_key(wrapper.unnormalize_obs(last) if wrapper else last).items():
                 self._refuse_unfit("observation", np.asarray(values)[None], env)
                 columns[key][env] = values
-        return columns.get(None, columns)
+        return without_key(columns)
 
     def _store_masks(
         self,

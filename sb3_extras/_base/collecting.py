@@ -20,7 +20,7 @@ from sb3_extras._learning.inference import Inference
 from sb3_extras._learning.randomness import torch_seeded_from
 from sb3_extras._networks.policy import Predictor
 from sb3_extras._replay.uniform import UniformReplayBuffer
-from sb3_extras._spaces import by_key
+from sb3_extras._spaces import shapes_of
 
 # Through these SB3 chooses an action. We take a quicker way only while none is the user's.
 _POLICY_METHODS = ("predict", "_predict", "obs_to_tensor", "scale_action", "unscale_action")
@@ -97,7 +97,7 @@ class Collecting(Training):
         if (
             self._acts_in_predict
             and not deterministic
-            and _shapes(observation) == _shapes(self._last_obs)
+            and shapes_of(observation) == shapes_of(self._last_obs)
         ):
             # An override has called us while collecting, and keeps the class's exploration.
             masks = self._collector.masks
@@ -257,7 +257,3 @@ class Collecting(Training):
             raise self._refused(error) from None
         self._last_obs, self._last_original_obs = new_obs, raw_new_obs
         self._mid_step = False
-
-
-def _shapes(observations: Any) -> dict[Any, Any]:
-    return {key: getattr(part, "shape", None) for key, part in by_key(observations).items()}

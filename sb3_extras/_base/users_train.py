@@ -24,8 +24,7 @@ class UsersTrain(Rollouts):
         return [*super()._excluded_save_params(), "_fitted_ahead", "_train_reaches_ours"]
 
     def _fit_ahead(self) -> Undo:
-        normalizes = getattr(self.policy, "normalize_observations", False)
-        if self._train_reaches_ours or not normalizes or not self.replay_buffer.size():
+        if self._train_reaches_ours or not self._normalizes() or not self.replay_buffer.size():
             return []
         with global_generators_seeded(self._generator, self.num_timesteps, self._n_updates):
             samples = self.replay_buffer.sample(self.batch_size, env=self._vec_normalize_env)

@@ -1,10 +1,9 @@
 """Chooses between a tape and torch for one job, and again whenever the model is changed."""
 
-import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from torch.optim import Optimizer
 from sb3_extras._checks import check_choice
 from sb3_extras._learning.pacing import ThreadPacer
 from sb3_extras._learning.steps import Steps
+from sb3_extras._networks.layers import modes_kept
 from sb3_extras._tape import support
 from sb3_extras._tape.optimizers import is_plain_adam
 from sb3_extras._tape.recorder import Recording, Unrecordable, record
@@ -127,17 +127,8 @@ class Backend:
     def forget_tapes(self) -> None:
         self._tapes = {}
 
-    @contextlib.contextmanager
-    def _modes_kept(self) -> Iterator[None]:
-        modes = [module.training for module in self._modules]
-        try:
-            yield
-        finally:
-            for module, mode in zip(self._modules, modes, strict=True):
-                module.training = mode
-
     def _record(self, function: Function) -> Recording:
-        with self._modes_kept():
+        with modes_kept(self._modules):
             return record(function)
 
     def _prepare(self, key: Hashable, function: Function) -> bool:

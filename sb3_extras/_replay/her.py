@@ -1,6 +1,7 @@
 """A quicker `sample` for SB3's `HerReplayBuffer`, with the same draws and the same results."""
 
 import copy
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_extras._checks import is_unchanged
+from sb3_extras._replay.uniform import take_rows
 
 _REPLACED = ("sample", "_get_real_samples", "_get_virtual_samples", "to_torch")
 
@@ -29,8 +31,7 @@ def sample(buffer: Any, size: int, env: VecNormalize | None) -> DictReplayBuffer
     relabelled, first = np.divmod(drawn[:n_relabelled], buffer.n_envs), size - n_relabelled
     indices = np.concatenate([drawn[n_relabelled:], drawn[:n_relabelled]])
 
-    def take(column: np.ndarray) -> np.ndarray:
-        return column.reshape(-1, *column.shape[2:]).take(indices, axis=0)
+    take = functools.partial(take_rows, indices=indices)
 
     def tensor(values: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(values).to(buffer.device)

@@ -14,7 +14,7 @@ from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._replay.rows import Rows, RowsOfAll, copy_all, plan_rows
 from sb3_extras._replay.uniform import UniformReplayBuffer, has_own_reward_scaling
 from sb3_extras._replay.windows import Ring, Windows, draw, measure, prioritize
-from sb3_extras._spaces import ActionFormat, by_key
+from sb3_extras._spaces import ActionFormat, by_key, without_key
 
 # What a reader does without calling it.
 _BYPASSED = ("sample", "_get_samples", "_normalize_obs", "_normalize_reward", "to_torch")
@@ -102,7 +102,7 @@ class Reader:
                 rooms[key][...] = part
 
         self._fillers.append(fill)
-        return rooms.get(None, rooms)
+        return without_key(rooms)
 
     def _observations(self, indices: np.ndarray, side: int) -> Any:
         buffer, env = self._buffer, self._env
@@ -110,7 +110,7 @@ class Reader:
         if (env and env.norm_obs) or not all(type(each) is np.ndarray for each in columns.values()):
             return self._filled(lambda: buffer.observations_at(indices, side, env))
         rooms = {key: self._copied(column, indices) for key, column in columns.items()}  # type: ignore[arg-type]
-        return rooms.get(None, rooms)
+        return without_key(rooms)
 
     def _actions(self, actions: ActionFormat) -> np.ndarray:
         stored = self._copied(self._buffer.actions, self.windows.indices)

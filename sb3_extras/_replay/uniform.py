@@ -25,7 +25,7 @@ from sb3_extras._replay.observations import (
 )
 from sb3_extras._replay.rows import RowsOfAll, copy_all, plan_rows
 from sb3_extras._replay.windows import Ring, Windows, draw, measure, open_slot
-from sb3_extras._spaces import by_key
+from sb3_extras._spaces import by_key, without_key
 
 BUFFER_FORMAT = 1
 _CPU = torch.device("cpu")
@@ -51,11 +51,7 @@ class Samples(NamedTuple):
     next_action_masks: torch.Tensor | None = None
 
 
-def _without_key(values: dict[Any, Any]) -> Any:
-    return values.get(None, values)
-
-
-def _take(column: Column, indices: np.ndarray) -> np.ndarray:
+def take_rows(column: Column, indices: np.ndarray) -> np.ndarray:
     if isinstance(column, np.ndarray):
         return column.reshape(-1, *column.shape[2:]).take(indices, axis=0)
     return column[np.divmod(indices, column.shape[1])]
@@ -139,7 +135,7 @@ class UniformReplayBuffer(ReplayBuffer):
 
     def _show_columns(self) -> None:
         self.observations, self.next_observations = (
-            _without_key({key: pair[side] for key, pair in self.columns.items()}) for side in (0, 1)
+            without_key({key: pair[side] for key, pair in self.columns.items()}) for side in (0, 1)
         )
 
     def _build_ring(self) -> None:
@@ -251,7 +247,9 @@ class UniformReplayBuffer(ReplayBuffer):
         return filled, float(self.beta), self.pos, self.n_steps, gamma, scale, clip
 
     def observations_at(self, indices: np.ndarray, side: int, env: VecNormalize | None) -> Any:
-        raw = _without_key({key: _take(pair[side], indices) for key, pair in self.columns.items()})
+        raw = without_key(
+            {key: take_rows(pair[side], indices) for key, pair in self.columns.items()}
+        )
         return self._normalize_obs(raw, env)
 
     def masks_at(self, indices: np.ndarray, side: int) -> np.ndarray:
@@ -313,7 +311,7 @@ class UniformReplayBuffer(ReplayBuffer):
             now, then = (tensor(self._normalize_obs(each, env)) for each in gathered[::2])
         else:
             now, then = (
-                _without_key(
+                without_key(
                     {k: tensor(v) for k, v in by_key(self.observations_at(*at, env)).items()}
                 )
                 for at in ((windows.indices, 0), (windows.last, 1))
@@ -326,7 +324,7 @@ class UniformReplayBuffer(ReplayBuffer):
 
         return Samples(
             observations=now,
-            actions=tensor(gathered[1] if gathered else _take(self.actions, windows.indices)),
+            actions=tensor(gathered[1] if gathered else take_rows(self.actions, windows.indices)),
             next_observations=then,
             dones=dones,
             rewards=returns,

@@ -23,6 +23,7 @@ from sb3_extras._checks import (
 )
 from sb3_extras._learning.batch import Batch, batch_from
 from sb3_extras._learning.feed import Noise
+from sb3_extras._networks.layers import modes_kept
 from sb3_extras._networks.normalizer import Undo
 from sb3_extras._saving.model_file import global_generators_seeded
 from sb3_extras.acoff._networks import drawn_actions
@@ -317,14 +318,10 @@ class ACOff(Update):
         batch_size = whole_number("batch_size", batch_size, 1)
         n_action_samples = whole_number("n_action_samples", n_action_samples, 1)
         whole_number("batch_size times n_action_samples", batch_size * n_action_samples, 1)
-        modes = {module: module.training for module in self.policy.modules()}
         self._n_analyses += 1
-        try:
-            with global_generators_seeded(self._generator, self._n_analyses):
-                return self._analyze(batch_size, n_action_samples)
-        finally:
-            for module, mode in modes.items():
-                module.training = mode
+        seeded = global_generators_seeded(self._generator, self._n_analyses)
+        with modes_kept(self.policy.modules()), seeded:
+            return self._analyze(batch_size, n_action_samples)
 
     def _analyze(self, batch_size: int, n_action_samples: int) -> ActorAnalysis:
         samples = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
