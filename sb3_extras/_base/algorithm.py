@@ -22,8 +22,9 @@ from sb3_extras._base.keywords import explaining_keywords, refuse_models_keyword
 from sb3_extras._base.users_train import UsersTrain
 from sb3_extras._checks import Clip
 from sb3_extras._learning.steps import prefer_fused_adam
-from sb3_extras._networks.policy import ExtrasPolicy, Predictor, refuse_unfit
+from sb3_extras._networks.policy import ExtrasPolicy
 from sb3_extras._networks.policy_setup import policy_options, should_normalize
+from sb3_extras._networks.predictor import Predictor, refuse_unfit
 from sb3_extras._replay import setup as replay_setup
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._saving.model_file import ReadOnCpu

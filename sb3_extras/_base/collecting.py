@@ -18,7 +18,7 @@ from sb3_extras._checks import is_library_code, is_unchanged
 from sb3_extras._learning.backend import Backend
 from sb3_extras._learning.inference import Inference
 from sb3_extras._learning.randomness import torch_seeded_from
-from sb3_extras._networks.policy import Predictor
+from sb3_extras._networks.predictor import Predictor
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._spaces import shapes_of
 

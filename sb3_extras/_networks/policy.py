@@ -3,10 +3,8 @@
 from operator import attrgetter
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import (
     BaseFeaturesExtractor,
     FlattenExtractor,
@@ -22,10 +20,8 @@ from sb3_extras._networks.normalizer import (
     ObservationNormalizer,
     normalizable_keys,
 )
-from sb3_extras._spaces import ActionFormat, by_key
-
-_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
-
+from sb3_extras._networks.predictor import Predictor
+from sb3_extras._spaces import ActionFormat
 
 _is_training = attrgetter("training")
 
@@ -41,64 +37,6 @@ def mlp(
     return nn.Sequential(
         *create_mlp(n_inputs, n_outputs, net_arch, activation_fn, post_linear_modules=norms)
     )
-
-
-def refuse_unfit(observation: Any) -> None:
-    """The networks see float32, in which a larger number is infinite too."""
-    if isinstance(observation, tuple):  # SB3 explains this mistake.
-        return
-    for key, part in by_key(observation).items():
-        values = np.asarray(part)
-        if values.dtype.kind == "f" and not float(abs(values).max(initial=0)) <= _LARGEST_FLOAT32:
-            place = "" if key is None else f", under {key!r},"
-            raise ValueError(
-                f"The observation given to predict holds{place} a NaN or infinite value"
-            )
-
-
-class Predictor(BasePolicy):
-    """SB3's `predict`, for every kind of action and with masks."""
-
-    _actions: ActionFormat
-
-    def scale_action(self, action: np.ndarray) -> np.ndarray:
-        return self._actions.scale(np.asarray(action)).reshape(np.shape(action))
-
-    def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
-        flat = np.reshape(scaled_action, (-1, self._actions.size))
-        return self._actions.to_env(flat).reshape(np.shape(scaled_action))
-
-    def _predict_masked(self, observation: Any, deterministic: bool, masks: Any) -> torch.Tensor:
-        raise NotImplementedError
-
-    def predict(
-        self,
-        observation: Any,
-        state: tuple[np.ndarray, ...] | None = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
-        action_masks: np.ndarray | None = None,
-    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """SB3's `predict`, with sb3-contrib's `action_masks` for discrete actions."""
-        actions = self._actions
-        refuse_unfit(observation)
-        if action_masks is None:
-            chosen, state = super().predict(observation, state, episode_start, deterministic)
-            if actions.continuous:
-                return chosen, state
-            return actions.to_env(chosen.reshape(-1, actions.size)).reshape(chosen.shape), state
-        if actions.continuous:
-            raise ValueError("action_masks applies to discrete actions only")
-        self.set_training_mode(False)
-        tensors, batched = self.obs_to_tensor(observation)
-        count = len(next(iter(tensors.values())) if isinstance(tensors, dict) else tensors)
-        masks = actions.check_playable(actions.read_masks(action_masks, count))
-        with torch.no_grad():
-            choices = self._predict_masked(
-                tensors, deterministic, torch.tensor(masks, device=self.device)
-            )
-        chosen = actions.to_env(choices.cpu().numpy().reshape(count, actions.size))
-        return (chosen if batched else chosen.squeeze(axis=0)), state
 
 
 class ExtrasPolicy(Predictor):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sb3_extras._networks.layers import is_called_plainly
-from sb3_extras._networks.policy import Predictor
+from sb3_extras._networks.predictor import Predictor
 from sb3_extras._spaces import ActionFormat
 from sb3_extras.acoff._distributions import Categoricals, Distribution, SquashedGaussian
 
