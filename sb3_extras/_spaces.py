@@ -1,7 +1,9 @@
 """Which spaces are supported, and how actions pass between an env and the networks."""
 
+import functools
 import math
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -12,6 +14,11 @@ _CLASSES_THAT_FIT = {
     spaces.MultiDiscrete: "ACOff",
     spaces.MultiBinary: "ACOff",
 }
+_CONTAINERS = (spaces.Dict, spaces.Tuple)
+_DEEPEST = 16  # Containers within each other, in an action space.
+_BOUNDS_TOLERANCE = 1e-5  # A share of a Box's width, for actions that were rounded on their way.
+
+Path = tuple[Any, ...]  # The keys and positions that lead to a part of an action.
 
 
 def by_key(value: Any) -> dict[Any, Any]:
@@ -33,16 +40,42 @@ class UnsupportedSpaceError(ValueError, AssertionError):
     """Also an AssertionError, which is what SB3 raises and existing scripts catch."""
 
 
+def _leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """In the space's order. An empty container counts as one."""
+    if not isinstance(space, _CONTAINERS) or not len(space):
+        yield path, space
+        return
+    if len(path) == _DEEPEST:
+        raise UnsupportedSpaceError(f"The action space is nested more than {_DEEPEST} deep")
+    for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+        yield from _leaves(part, (*path, key))
+
+
+def _spelled(path: Path) -> str:
+    return "".join(f"[{key!r}]" for key in path)
+
+
 def check_spaces(
     algorithm: str, supported: tuple[type, ...], observations: spaces.Space, actions: spaces.Space
 ) -> None:
     if not isinstance(actions, supported):
         fitting = [names for kind, names in _CLASSES_THAT_FIT.items() if isinstance(actions, kind)]
+        if isinstance(actions, _CONTAINERS):
+            fitting = ["ACOff"]
         advice = f"Use {fitting[0]}." if fitting else "Flatten it with a wrapper."
         kinds = ", ".join(kind.__name__ for kind in supported)
         raise UnsupportedSpaceError(f"{algorithm} takes {kinds} actions, not {actions}. {advice}")
-    if isinstance(actions, spaces.Box) and not np.issubdtype(actions.dtype, np.floating):
-        raise UnsupportedSpaceError(f"{actions} holds integers. Use MultiDiscrete, with ACOff.")
+    for path, part in _leaves(actions):
+        name = f"{part}, the action{_spelled(path)}," if path else str(part)
+        if not isinstance(part, tuple(_CLASSES_THAT_FIT)):
+            raise UnsupportedSpaceError(
+                f"{name} is not a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple "
+                "of some. Convert it with a wrapper."
+            )
+        if isinstance(part, spaces.Box) and not np.issubdtype(part.dtype, np.floating):
+            raise UnsupportedSpaceError(f"{name} holds integers. Use MultiDiscrete, with ACOff.")
+        if path and isinstance(part, spaces.Box) and not part.is_bounded():
+            raise UnsupportedSpaceError(f"{name} must have a finite lower and upper bound")
     for part in by_key(observations).values():
         if not isinstance(part, tuple(_CLASSES_THAT_FIT)):
             raise UnsupportedSpaceError(
@@ -61,6 +94,11 @@ class ActionFormat:
     """Networks see flat actions: in [-1, 1] for a Box, and otherwise as choices counted from 0."""
 
     __module__ = "sb3_extras._common.spaces"  # As saved files name it.
+
+    mixed = False
+
+    def __new__(cls, space: Any = None) -> "ActionFormat":
+        return super().__new__(MixedFormat if isinstance(space, _CONTAINERS) else cls)
 
     def __init__(self, space: Any) -> None:
         self.shape, self.dtype = space.shape, space.dtype
@@ -83,6 +121,16 @@ class ActionFormat:
         self._firsts = np.cumsum(self.choices) - self.choices
         self.n_choices, self.has_start = int(self.choices.sum()), bool(self.start.any())
 
+    @functools.cached_property
+    def discrete(self) -> bool:
+        """Whether flat actions are integers. Otherwise they are float32."""
+        return not (self.continuous or self.mixed)
+
+    @functools.cached_property
+    def n_amounts(self) -> int:
+        """How many entries of a flat action belong to a Box. They come before the choices."""
+        return self.size - len(self.choices)
+
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         if self.continuous:
             # Rounding can step just outside the bounds.
@@ -90,6 +138,30 @@ class ActionFormat:
         elif self.has_start:
             actions = actions + self.start
         return actions.astype(self.dtype, copy=False).reshape(-1, *self.shape)
+
+    def from_env(self, actions: Any, name: str = "actions") -> np.ndarray:
+        """Undoes `to_env`. A `ValueError` gives `name` and the first row that is not an action."""
+        try:
+            values = np.asarray(actions)
+            values = values if values.dtype.kind in "biuf" else np.array(values.tolist(), float)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must be numbers in rows of one shape: {error}") from None
+        if not values.ndim or math.prod(values.shape[1:]) != self.size:
+            raise ValueError(f"{name} has shape {values.shape}, not {('rows', *self.shape)}")
+        values = values.reshape(-1, self.size)
+        if self.continuous:
+            slack = _BOUNDS_TOLERANCE * self._width.astype(float) + 1e-7 * abs(self._high)
+            fits = (values >= self._low - slack) & (values <= self._high + slack)
+        else:
+            fits = (values >= self.start) & (values < self.start + self.choices)
+            if values.dtype.kind == "f":
+                fits &= values == np.floor(values)
+        if not fits.all():
+            row = int(fits.all(axis=1).argmin())
+            raise ValueError(f"{name} is outside the action space in row {row}: {values[row]}")
+        if self.continuous:
+            return self.scale(values).clip(-1, 1).astype(np.float32, copy=False)
+        return values.astype(np.int64) - self.start
 
     def scale(self, actions: np.ndarray) -> np.ndarray:
         """From a Box's own units to [-1, 1], and to 0 where it has no width."""
@@ -105,8 +177,13 @@ class ActionFormat:
     ) -> np.ndarray:
         if self.continuous:
             return generator.uniform(-1, 1, (count, self.size)).astype(np.float32)
+        return self._uniform_choices(generator, count, masks)
+
+    def _uniform_choices(
+        self, generator: np.random.Generator, count: int, masks: np.ndarray | None
+    ) -> np.ndarray:
         if masks is None:
-            return (generator.random((count, self.size)) * self.choices).astype(np.int64)
+            return (generator.random((count, len(self.choices))) * self.choices).astype(np.int64)
         scores = np.where(masks, generator.random(masks.shape), -1)
         return np.stack([part.argmax(axis=1) for part in self.split(scores)], axis=1)
 
@@ -132,3 +209,127 @@ class ActionFormat:
 
     def allows(self, masks: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return np.all(np.take_along_axis(masks, actions + self._firsts, axis=1), axis=1)
+
+
+class Part(NamedTuple):
+    """One Box or discrete space within a Dict or Tuple."""
+
+    path: Path
+    format: ActionFormat
+    columns: slice  # Of a flat action.
+
+
+class MixedFormat(ActionFormat):
+    """For a Dict or Tuple. A flat action has the entries of every Box, and then every choice.
+
+    For the env, a batch is an object array of its own actions, since SB3 indexes it by env.
+    """
+
+    mixed = True
+
+    def __init__(self, space: spaces.Dict | spaces.Tuple) -> None:
+        self._space = space
+        formats = {path: ActionFormat(part) for path, part in _leaves(space)}
+        columns: dict[Path, slice] = {}
+        self.size = 0
+        for path in sorted(formats, key=lambda path: formats[path].discrete):
+            columns[path] = slice(self.size, self.size + formats[path].size)
+            self.size += formats[path].size
+        self.parts = [Part(path, each, columns[path]) for path, each in formats.items()]
+        self.shape, self.dtype = (), np.dtype(object)
+        self.continuous = self.has_start = False
+        self.start = np.zeros(self.size, np.int64)
+        self.choices = np.concatenate([each.choices for each in formats.values()])
+        self._firsts = np.cumsum(self.choices) - self.choices
+        self.n_choices = int(self.choices.sum())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ActionFormat, (self._space,)
+
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        by_part: list[Any] = []
+        for _, each, columns in self.parts:
+            own = actions[:, columns]
+            values = each.to_env(own if each.continuous else own.astype(np.int64))
+            is_scalar_box = each.continuous and not each.shape  # It holds arrays all the same.
+            by_part.append(map(np.array, values) if is_scalar_box else values)
+        rows = (_assembled(self._space, iter(row)) for row in zip(*by_part, strict=True))
+        return np.fromiter(rows, object, len(actions))
+
+    def from_env(self, actions: Any, name: str = "actions") -> np.ndarray:
+        """Takes a list or an object array of actions, or one dict or tuple of arrays with rows."""
+        is_by_part = isinstance(actions, Mapping | tuple)
+        if not is_by_part and not (isinstance(actions, list) or np.ndim(actions)):
+            raise ValueError(f"{name} must hold one action of {self._space} per row")
+        by_part = [*_taken_apart(self._space, actions if is_by_part else _Rows(actions), name)]
+        flats = [
+            part.format.from_env(values, name + _spelled(part.path))
+            for part, values in zip(self.parts, by_part, strict=True)
+        ]
+        rows = np.empty((len(flats[0]), self.size), np.float32)
+        for part, flat in zip(self.parts, flats, strict=True):
+            if len(flat) != len(rows):
+                raise ValueError(
+                    f"{name}{_spelled(part.path)} has {len(flat)} rows, but "
+                    f"{name}{_spelled(self.parts[0].path)} has {len(rows)}"
+                )
+            rows[:, part.columns] = flat
+        return rows
+
+    def uniform(
+        self, generator: np.random.Generator, count: int, masks: np.ndarray | None
+    ) -> np.ndarray:
+        amounts = generator.uniform(-1, 1, (count, self.n_amounts))
+        return np.hstack([amounts, self._uniform_choices(generator, count, masks)], dtype="f")
+
+    def allows(self, masks: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return super().allows(masks, actions[:, self.n_amounts :].astype(np.int64))
+
+
+def stored_space(space: spaces.Space) -> spaces.Space:
+    """An action space as a buffer can measure it: for a Dict or Tuple, the Box of flat actions."""
+    if not isinstance(space, _CONTAINERS):
+        return space
+    actions = MixedFormat(space)
+    low = np.concatenate([-np.ones(actions.n_amounts), np.zeros(len(actions.choices))])
+    high = np.concatenate([np.ones(actions.n_amounts), actions.choices - 1])
+    return spaces.Box(low.astype(np.float32), high.astype(np.float32))
+
+
+def paths_of(space: spaces.Space) -> list[Path]:
+    """Gymnasium calls two Dicts equal whatever their order, on which flat actions depend."""
+    return [path for path, _ in _leaves(space)]
+
+
+class _Rows(list[Any]):
+    """One value per row, each of which is still to be taken apart."""
+
+
+def _assembled(space: Any, parts: Iterator[Any]) -> Any:
+    inner = getattr(space, "spaces", None)  # Quicker than `isinstance` on an abstract base class.
+    if inner is None:
+        return next(parts)
+    if isinstance(inner, dict):
+        return {key: _assembled(each, parts) for key, each in inner.items()}
+    return tuple(_assembled(each, parts) for each in inner)
+
+
+def _taken_apart(space: Any, actions: Any, name: str) -> Iterator[Any]:
+    """The values of each part, in the space's order."""
+    if not isinstance(space, _CONTAINERS):
+        yield actions
+        return
+    inner = dict(space.spaces if isinstance(space, spaces.Dict) else enumerate(space))
+    by_row = isinstance(actions, _Rows)
+    for row, action in enumerate(actions if by_row else [actions]):
+        if isinstance(space, spaces.Dict):
+            fits = isinstance(action, dict | Mapping) and action.keys() == inner.keys()
+        else:
+            fits = isinstance(action, tuple | list) and len(action) == len(inner)
+        if not fits:
+            kind = "dict" if isinstance(space, spaces.Dict) else "tuple"
+            place = f", which row {row} is not" if by_row else ""
+            raise ValueError(f"{name} must be a {kind} with the parts {[*inner]}{place}")
+    for key, each in inner.items():
+        values = _Rows(action[key] for action in actions) if by_row else actions[key]
+        yield from _taken_apart(each, values, name + _spelled((key,)))

@@ -17,6 +17,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3, export_onnx
 from sb3_extras.__main__ import main
+from tests.mixed_envs import NESTED, leaves
 
 SMALL = {"buffer_size": 100, "learning_starts": 30, "batch_size": 8, "backend": "torch", "seed": 0}
 # Far from standard, so that a graph without the normaliser differs. The last entry is constant.
@@ -241,3 +242,16 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch, capsys):
         export_onnx("model.zip", "model.onnx")
     assert main(["export", "model.zip"]) == 2
     assert 'pip install ".[export]"' in capsys.readouterr().err
+
+
+def test_a_mixed_action_has_an_output_per_part():
+    model = trained(ACOff, VECTOR, NESTED)
+    session = session_of(model, action_masks=True)
+    names = ["action.mode", "action.arm.0", "action.arm.1", "action.lamps", "action.gain"]
+    assert [output.name for output in session.get_outputs()] == names
+    observations, masks = batch_of(VECTOR, 50), np.ones((50, 13), bool)
+    masks[::2, 0] = masks[1::2, 1] = masks[:, 5:7] = False
+    found = session.run(None, {"observation": observations, "action_masks": masks})
+    wanted = model.predict(observations, deterministic=True, action_masks=masks)[0]
+    for part, rows in zip(found, zip(*map(leaves, wanted), strict=True), strict=True):
+        np.testing.assert_allclose(part, np.array(rows), rtol=0, atol=1e-5, strict=True)

@@ -19,6 +19,7 @@ from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3, export_c
 from sb3_extras.__main__ import main
 from sb3_extras._spaces import by_key
 from sb3_extras._tape.support import ACTIVATIONS
+from tests.mixed_envs import NESTED, numbers_in
 
 COMPILER = shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic"]
@@ -95,6 +96,8 @@ MODELS = {
     "fixed_std": lambda: build(state_dependent_std=False, share_features_extractor=True),
     "dict": lambda: build(ACOff, MIXED, spaces.MultiDiscrete([3, 5], start=[-1, 2])),
     "binary": lambda: build(ACOff, spaces.Discrete(9), spaces.MultiBinary([2, 2])),
+    "mixed": lambda: build(ACOff, VECTOR, NESTED),
+    "tuple": lambda: build(actions=spaces.Tuple([FIVE, LOPSIDED]), state_dependent_std=False),
     "discrete": lambda: build(ACOff, VECTOR, FIVE),
     "dqn": lambda: build(PERDQN, MIXED, FIVE),
     "dueling": lambda: build(PERDQN, PLAIN, FIVE, dueling=True),
@@ -154,6 +157,7 @@ def test_the_header_equals_predict(name, exported):
     models, run = exported
     parts = samples(models[name].observation_space)
     wanted, _ = models[name].predict(parts.get(None, parts), deterministic=True)
+    wanted = np.array([*map(numbers_in, wanted)])
     rows = np.hstack([part.reshape(len(part), -1) for part in parts.values()])
     np.testing.assert_allclose(run(name, rows, wanted.shape[1:]), wanted, rtol=0, atol=1e-4)
     assert len(np.unique(wanted, axis=0)) > 1

@@ -85,7 +85,7 @@ class Collector:
             self._refuse_unfit(
                 "observation", wrapper.old_obs if wrapper and normalizes else first_obs
             )
-        if not self._actions.continuous and _has_masks(env):
+        if self._actions.n_choices and _has_masks(env):
             if not isinstance(buffer, UniformReplayBuffer):
                 raise ValueError(f"A {type(buffer).__name__} cannot hold the env's action masks")
             self.masks = self._actions.read_masks(get_action_masks(env), env.num_envs)

@@ -75,6 +75,8 @@ class Replayable(gym.Wrapper):
 
     def step(self, action: Any) -> Any:
         episode, kept = self._episode, action.copy() if isinstance(action, np.ndarray) else action
+        if isinstance(action, dict | tuple):
+            kept = copy.deepcopy(action)
         outcome = self.env.step(action)
         if episode is not None:
             episode.actions.append(kept)

@@ -172,7 +172,7 @@ class Collecting(Training):
             chosen = (
                 self._predicted(masks) if self._users_chooser else self._act(self._last_obs, masks)
             )
-            if actions.continuous and unfit_env(chosen) >= 0:
+            if not actions.discrete and unfit_env(chosen) >= 0:
                 raise self._diverged("the actor's output is not finite")
             if action_noise is not None:
                 noise = np.asarray(self._exploration_noise(action_noise)).reshape(self.n_envs, -1)
@@ -182,11 +182,12 @@ class Collecting(Training):
             chosen = collector.hold(chosen, durations)
         if self._vec_normalize_env is not None:
             collector.note_statistics(self._vec_normalize_env)
-        if not actions.continuous:
+        if actions.discrete:
             for_env = actions.to_env(chosen)
             return for_env, for_env
         if self._users_chooser == "policy":
-            return self.policy.unscale_action(chosen.reshape(-1, *actions.shape)), chosen
+            shaped = chosen if actions.mixed else chosen.reshape(-1, *actions.shape)
+            return self.policy.unscale_action(shaped), chosen
         return actions.to_env(chosen), chosen
 
     def _find_users_chooser(self, choosers: tuple[Any, ...]) -> None:
@@ -202,19 +203,23 @@ class Collecting(Training):
         self._choosers_seen = choosers
 
     def _as_networks_see(self, chosen: Any, masks: np.ndarray | None, source: str) -> np.ndarray:
-        actions, chosen = self._actions, np.asarray(chosen)
-        if chosen.size != self.n_envs * actions.size:
+        actions = self._actions
+        if actions.mixed:
+            flat = self.policy.scale_action(chosen).reshape(-1, actions.size)
+            if len(flat) != self.n_envs:
+                raise ValueError(f"{source} gave {len(flat)} action(s), not {self.n_envs}")
+        elif (chosen := np.asarray(chosen)).size != self.n_envs * actions.size:
             raise ValueError(
                 f"{source} gave shape {chosen.shape}, not {(self.n_envs, *actions.shape)}"
             )
-        if actions.continuous:
-            return self.policy.scale_action(chosen.reshape(-1, *actions.shape)).reshape(
-                -1, actions.size
-            )
-        choices = chosen.reshape(-1, actions.size).astype(np.int64) - actions.start
-        if masks is not None and not actions.allows(masks, choices).all():
+        elif actions.continuous:
+            flat = self.policy.scale_action(chosen.reshape(-1, *actions.shape))
+            flat = flat.reshape(-1, actions.size)
+        else:
+            flat = chosen.reshape(-1, actions.size).astype(np.int64) - actions.start
+        if masks is not None and not actions.allows(masks, flat).all():
             raise ValueError(f"{source} chose an action that the mask forbids")
-        return choices
+        return flat
 
     def _random_actions(self, masks: np.ndarray | None) -> np.ndarray:
         space = self.action_space

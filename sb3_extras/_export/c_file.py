@@ -8,7 +8,7 @@ import zlib
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extras._base.algorithm import ExtrasAlgorithm
-from sb3_extras._export.c_policy import layout, write_policy
+from sb3_extras._export.c_policy import action_layout, layout, write_policy
 from sb3_extras._export.c_support import acting_network
 from sb3_extras._export.sources import read_sources
 from sb3_extras._saving.files import Target, replacing
@@ -21,7 +21,9 @@ _HEADER = """\
  *
  * {name}_act reads these floats, in the env's units:
 {parts}
- * It writes {n_actions} to action, keeps no state, and puts {n_working} floats on the stack.
+ * It writes these:
+{action_parts}
+ * It keeps no state, and puts {n_working} floats on the stack.
  */
 #ifndef {guard}
 #define {guard}
@@ -49,9 +51,9 @@ def export_c(
     """Write `predict(deterministic=True)` as one C99 header, which needs only libm.
 
     It defines `void NAME_act(const float *observation, float *action)`, with the model's normaliser
-    and the rescaling of actions inside. The parts of a Dict follow each other in the space's
-    order, and a discrete value is one float. Images, your own modules or overrides, hooks and
-    non-finite weights raise a `ValueError`, and nothing is written.
+    and the rescaling of actions inside. The parts of a Dict or Tuple follow each other in the
+    space's order, and a discrete value is one float. Images, your own modules or overrides, hooks
+    and non-finite weights raise a `ValueError`, and nothing is written.
 
     :param model: one of our models, its file, or the file of a stock DQN, TD3 or DDPG.
     :param path: the header, or a binary file object. A name without a suffix gets ".h".
@@ -66,13 +68,18 @@ def export_c(
     model, wrapper = read_sources("export_c", model, vec_normalize)
     body = write_policy(acting_network(model), wrapper)
     places, code = layout(model.policy.observation_space), body.text()
+    actions = ActionFormat(model.policy.action_space)
     header = _HEADER.format(
         name=name,
         # With the checksum, two policies of one name clash, and neither hides the other.
         guard=f"SB3_EXTRAS_{name}_{zlib.crc32(code.encode()):08X}",
-        parts="\n".join(_described(key, place) for key, place in places.items()),
+        parts="\n".join(_described("observation", *each) for each in places.items()),
+        action_parts="\n".join(
+            _described("action", ".".join(map(str, part.path)) or None, place)
+            for part, place in action_layout(actions)
+        ),
         n_observations=sum(map(len, places.values())),
-        n_actions=ActionFormat(model.policy.action_space).size,
+        n_actions=actions.size,
         n_working=body.working_floats,
         code=textwrap.indent(code, "    "),
     )
@@ -80,7 +87,7 @@ def export_c(
         file.write(header.encode("ascii"))
 
 
-def _described(key: str | None, place: range) -> str:
+def _described(array: str, key: str | None, place: range) -> str:
     """A key keeps no character that could end the comment, splice a line or form a trigraph."""
     label = "" if key is None else ": " + re.sub("[^A-Za-z0-9_ .-]", "_", str(key))
-    return f" *   observation[{place.start}] to observation[{place.stop - 1}]{label}"
+    return f" *   {array}[{place.start}] to {array}[{place.stop - 1}]{label}"

@@ -15,7 +15,7 @@ from sb3_extras._export.c_code import Body, NotExportableError, Vector, clamped
 from sb3_extras._export.c_layers import write_layer, write_softmax
 from sb3_extras._export.sources import moments_by_key
 from sb3_extras._networks.normalizer import CLIP, NormalizedExtractor, RunningMoments
-from sb3_extras._spaces import ActionFormat, by_key
+from sb3_extras._spaces import ActionFormat, MixedFormat, Part, by_key
 from sb3_extras.acoff._networks import Actor
 from sb3_extras.per_dqn._networks import RainbowQNetwork
 
@@ -30,21 +30,35 @@ def layout(space: spaces.Space) -> dict[str | None, range]:
     return places
 
 
+def action_layout(actions: ActionFormat) -> list[tuple[Part, range]]:
+    """Where each part lies in `action`."""
+    whole = Part((), actions, slice(0, actions.size))
+    places, start = [], 0
+    for part in actions.parts if isinstance(actions, MixedFormat) else [whole]:
+        places.append((part, range(start, start := start + part.format.size)))
+    return places
+
+
 def write_policy(network: Any, wrapper: VecNormalize | None) -> Body:
     body, actions = Body(), ActionFormat(network.action_space)
     features = _features(body, network.observation_space, network.features_extractor, wrapper)
-    needed = actions.size if actions.continuous else actions.n_choices
+    needed = actions.n_amounts + actions.n_choices
     if isinstance(network, QNetwork):
         outputs = _q_values(body, network, features, needed)
     elif not isinstance(network, Actor):
         outputs = _sized(write_layer(body, network.mu, features), needed)
-    elif actions.continuous:  # Any second half is for the std.
-        means = _sized(write_layer(body, network.net, features), needed, 2 * needed)
-        outputs = Vector(means.name, needed)
-        body.update(outputs, "tanhf(x)")
-    else:
-        outputs = _sized(write_layer(body, network.net, features), needed)
-    (_scale if actions.continuous else _choose)(body, outputs, actions)
+    else:  # Any outputs between the means and the logits are for the std.
+        outputs = write_layer(body, network.net, features)
+        _sized(outputs, needed, needed + actions.n_amounts)
+        if actions.n_amounts:
+            body.update(Vector(outputs.name, actions.n_amounts), "tanhf(x)")
+    first_score = outputs.size - actions.n_choices
+    for (_, each, columns), place in action_layout(actions):
+        if each.continuous:
+            _scale(body, outputs, columns.start, each, place)
+        else:
+            _choose(body, outputs, first_score, each, place)
+            first_score += each.n_choices
     return body
 
 
@@ -137,7 +151,7 @@ def _q_values(body: Body, network: QNetwork, features: Vector, n_actions: int) -
     return means
 
 
-def _scale(body: Body, outputs: Vector, actions: ActionFormat) -> None:
+def _scale(body: Body, outputs: Vector, first: int, actions: ActionFormat, place: range) -> None:
     """`ActionFormat.to_env`, in the same precision and order so that it rounds alike."""
     low = body.constant("action_low", actions._low)
     high = body.constant("action_high", actions._high)
@@ -146,18 +160,16 @@ def _scale(body: Body, outputs: Vector, actions: ActionFormat) -> None:
     kind = "(double)" if double else ""
     body.loop(
         actions.size,
-        f"const float share = 0.5f * ({outputs.name}[i] + 1.0f);",
+        f"const float share = 0.5f * ({outputs.name}[{first} + i] + 1.0f);",
         f"const float x = (float)({kind}{low}[i] + {kind}share * {width}[i]);",
-        f"action[i] = x > {high}[i] ? {high}[i] : x;",
+        f"action[{place.start} + i] = x > {high}[i] ? {high}[i] : x;",
     )
 
 
-def _choose(body: Body, scores: Vector, actions: ActionFormat) -> None:
+def _choose(body: Body, scores: Vector, first: int, actions: ActionFormat, place: range) -> None:
     """Of equal scores the first wins, as in torch."""
-    first = 0
-    for index, (start, count) in enumerate(
-        zip(actions.start.tolist(), actions.choices.tolist(), strict=True)
-    ):
+    starts, counts = actions.start.tolist(), actions.choices.tolist()
+    for index, start, count in zip(place, starts, counts, strict=True):
         if max(-start, start + count - 1) > _LARGEST_EXACT_INTEGER:
             raise NotExportableError(f"a float cannot hold each of {count} actions from {start} on")
         body.statements += [

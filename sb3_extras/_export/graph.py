@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from sb3_extras._export.sources import moments_by_key
 from sb3_extras._networks.policy import ExtrasPolicy
-from sb3_extras._spaces import ActionFormat, by_key
+from sb3_extras._spaces import ActionFormat, MixedFormat, by_key, paths_of
 
 _EXAMPLE_BATCH = 2  # Torch would take a batch of 1 for a constant.
 
@@ -55,6 +55,21 @@ class _EnvActions(nn.Module):
         return actions.to(self.dtype).reshape(-1, *self.shape)
 
 
+class _EnvParts(nn.Module):
+    """One tensor for each part of a Dict or Tuple, in the space's order."""
+
+    def __init__(self, actions: MixedFormat) -> None:
+        super().__init__()
+        self.parts = actions.parts
+        self.to_env = nn.ModuleList(_EnvActions(part.format) for part in actions.parts)
+
+    def forward(self, actions: Tensor) -> list[Tensor]:
+        return [
+            to_env(actions[:, columns] if each.continuous else actions[:, columns].long())
+            for (_, each, columns), to_env in zip(self.parts, self.to_env, strict=True)
+        ]
+
+
 class DeployedPolicy(nn.Module):
     """Takes a list of tensors like `examples`: one per observation key, then any masks."""
 
@@ -65,11 +80,12 @@ class DeployedPolicy(nn.Module):
         parts, actions = by_key(policy.observation_space), ActionFormat(policy.action_space)
         if channels_last and not any(map(is_image_space, parts.values())):
             raise ValueError(f"channels_last has no image to work on in {policy.observation_space}")
-        if action_masks and (actions.continuous or not isinstance(policy, ExtrasPolicy)):
+        if action_masks and not (actions.n_choices and isinstance(policy, ExtrasPolicy)):
             raise ValueError("action_masks needs discrete actions and one of sb3_extras' policies")
         self.policy = copy.deepcopy(policy).cpu()  # The model's own keeps its device and its mode.
-        self.to_env = _EnvActions(actions)
+        self.to_env = _EnvParts(actions) if type(actions) is MixedFormat else _EnvActions(actions)
         self.keys, self.masked = list(parts), action_masks
+        self.output_names: list[str] = []
         self.names = ["observation" if key is None else key for key in parts]
         self.preparations = nn.ModuleList()
         self.examples: list[Tensor] = []
@@ -86,13 +102,15 @@ class DeployedPolicy(nn.Module):
         if action_masks:
             self.names.append(self.unused_name("action_masks"))
             self.examples.append(torch.ones(_EXAMPLE_BATCH, actions.n_choices, dtype=torch.bool))
+        for path in paths_of(policy.action_space):
+            self.output_names.append(self.unused_name(".".join(map(str, ("action", *path)))))
         self.eval()
 
     def unused_name(self, name: str) -> str:
         """A Dict observation may well have a key such as "action"."""
-        return self.unused_name(f"{name}_") if name in self.names else name
+        return self.unused_name(f"{name}_") if name in self.names + self.output_names else name
 
-    def forward(self, inputs: list[Tensor]) -> Tensor:
+    def forward(self, inputs: list[Tensor]) -> Tensor | list[Tensor]:
         parts = {key: self.preparations[i](inputs[i]) for i, key in enumerate(self.keys)}
         observation = parts.get(None, parts)
         if self.masked:

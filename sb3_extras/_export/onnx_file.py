@@ -26,8 +26,9 @@ def export_onnx(
 ) -> None:
     """Write `predict(deterministic=True)` as an ONNX graph for batches of any size.
 
-    Its input is "observation", or one input per key of a Dict, and its output is "action". The
-    model's normaliser and the rescaling of actions are inside the graph.
+    Its input is "observation", or one input per key of a Dict, and its output is "action", or
+    one such as "action.mode" per part of a mixed action. The model's normaliser and the rescaling
+    of actions are inside the graph.
 
     :param model: one of our models, its file, or the file of a stock DQN, TD3 or DDPG.
     :param vec_normalize: a `VecNormalize` or its file, to go in front of the policy.
@@ -71,7 +72,7 @@ def _trace(policy: DeployedPolicy) -> Any:
         program: Any = torch.onnx.export(
             traced,
             input_names=policy.names,
-            output_names=[policy.unused_name("action")],
+            output_names=policy.output_names,
             dynamic_shapes=shapes,
             opset_version=_OPSET,
             dynamo=True,

@@ -24,16 +24,27 @@ def refuse_unfit(observation: Any) -> None:
             )
 
 
+def _is_with_info(observation: Any) -> bool:
+    """All that Gymnasium's `reset` returns. SB3 explains that mistake."""
+    return type(observation) is tuple and len(observation) == 2 and type(observation[1]) is dict
+
+
 class Predictor(BasePolicy):
     """The base of every policy and actor that can be asked for an action."""
 
     _actions: ActionFormat
 
     def scale_action(self, action: np.ndarray) -> np.ndarray:
+        """For mixed actions, from one of the env's own or a batch of them to flat ones."""
+        if self._actions.mixed:
+            is_one = isinstance(action, dict | tuple)
+            return self._actions.from_env([action])[0] if is_one else self._actions.from_env(action)
         return self._actions.scale(np.asarray(action)).reshape(np.shape(action))
 
     def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
         flat = np.reshape(scaled_action, (-1, self._actions.size))
+        if self._actions.mixed:
+            return self._actions.to_env(flat).reshape(np.shape(scaled_action)[:-1])[()]
         return self._actions.to_env(flat).reshape(np.shape(scaled_action))
 
     def _predict_masked(self, observation: Any, deterministic: bool, masks: Any) -> torch.Tensor:
@@ -47,23 +58,31 @@ class Predictor(BasePolicy):
         deterministic: bool = False,
         action_masks: np.ndarray | None = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """SB3's `predict`, with sb3-contrib's `action_masks` for discrete actions."""
+        """SB3's `predict`, with sb3-contrib's `action_masks` for discrete actions.
+
+        A batch of Dict or Tuple actions is an object array, with one of them per observation.
+        """
         actions = self._actions
         refuse_unfit(observation)
-        if action_masks is None:
+        if action_masks is None and (not actions.mixed or _is_with_info(observation)):
             chosen, state = super().predict(observation, state, episode_start, deterministic)
             if actions.continuous:
                 return chosen, state
             return actions.to_env(chosen.reshape(-1, actions.size)).reshape(chosen.shape), state
-        if actions.continuous:
+        if action_masks is not None and not actions.n_choices:
             raise ValueError("action_masks applies to discrete actions only")
         self.set_training_mode(False)
         tensors, batched = self.obs_to_tensor(observation)
         count = len(next(iter(tensors.values())) if isinstance(tensors, dict) else tensors)
-        masks = actions.check_playable(actions.read_masks(action_masks, count))
         with torch.no_grad():
-            choices = self._predict_masked(
-                tensors, deterministic, torch.tensor(masks, device=self.device)
-            )
-        chosen = actions.to_env(choices.cpu().numpy().reshape(count, actions.size))
-        return (chosen if batched else chosen.squeeze(axis=0)), state
+            if action_masks is None:
+                flat = self._predict(tensors, deterministic=deterministic)
+            else:
+                masks = actions.check_playable(actions.read_masks(action_masks, count))
+                flat = self._predict_masked(
+                    tensors, deterministic, torch.tensor(masks, device=self.device)
+                )
+        chosen = actions.to_env(flat.cpu().numpy().reshape(count, actions.size))
+        if batched:
+            return chosen, state
+        return (chosen[0] if actions.mixed else chosen.squeeze(axis=0)), state

@@ -114,7 +114,7 @@ class Reader:
 
     def _actions(self, actions: ActionFormat) -> np.ndarray:
         stored = self._copied(self._buffer.actions, self.windows.indices)
-        if actions.continuous or (stored.dtype == np.int64 and not actions.has_start):
+        if not actions.discrete or (stored.dtype == np.int64 and not actions.has_start):
             return stored
         return self._filled(lambda: stored.astype(np.int64) - actions.start)
 

@@ -14,6 +14,7 @@ from sb3_extras._checks import check_choice, check_number, refuse_unused
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._replay.transfer import capacity_for, transfer
 from sb3_extras._replay.uniform import UniformReplayBuffer
+from sb3_extras._spaces import paths_of, stored_space
 
 _OURS = (UniformReplayBuffer, PrioritizedReplayBuffer)
 _PLAIN = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
@@ -102,15 +103,27 @@ def new_buffer(settings: ReplaySettings, size: int) -> Any:
         "n_envs": settings.n_envs,
         **settings.replay_buffer_kwargs,
     }
-    return kind(size, settings.observation_space, settings.action_space, **options)
+    return kind(size, settings.observation_space, _action_space_for(kind, settings), **options)
+
+
+def _action_space_for(kind: type, settings: ReplaySettings) -> spaces.Space:
+    """SB3's buffers cannot measure a Dict or Tuple, but they can hold its flat actions."""
+    is_ours = issubclass(kind, UniformReplayBuffer)
+    return settings.action_space if is_ours else stored_space(settings.action_space)
 
 
 def adopt(settings: ReplaySettings, loaded: Any, truncate_last_trajectory: bool) -> Any:
     """Make a loaded buffer fit the model: its priorities, its number of envs and its device."""
     if not isinstance(loaded, ReplayBuffer):
         raise ValueError(f"The file holds a {type(loaded).__name__}, not a replay buffer")
-    for name in ("observation_space", "action_space"):
-        if getattr(loaded, name) != getattr(settings, name):
+    actions = _action_space_for(type(loaded), settings)
+    fits = {
+        "observation_space": loaded.observation_space == settings.observation_space,
+        "action_space": loaded.action_space == actions
+        and paths_of(loaded.action_space) == paths_of(actions),
+    }
+    for name in fits:
+        if not fits[name]:
             raise ValueError(
                 f"The buffer's {name} is {getattr(loaded, name)}, "
                 f"but the model's is {getattr(settings, name)}"

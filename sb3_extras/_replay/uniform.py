@@ -25,7 +25,7 @@ from sb3_extras._replay.observations import (
 )
 from sb3_extras._replay.rows import RowsOfAll, copy_all, plan_rows
 from sb3_extras._replay.windows import Ring, Windows, draw, measure, open_slot
-from sb3_extras._spaces import by_key, without_key
+from sb3_extras._spaces import by_key, stored_space, without_key
 
 BUFFER_FORMAT = 1
 _CPU = torch.device("cpu")
@@ -96,7 +96,7 @@ class UniformReplayBuffer(ReplayBuffer):
         if n_steps > 1 and gamma is None:
             raise ValueError(f"n_steps={n_steps} needs gamma, to discount the rewards")
         # SB3 cannot measure discrete actions of several axes, so it is shown a flat space.
-        flat = spaces.MultiBinary(math.prod(action_space.shape or ()))
+        flat = spaces.MultiBinary(math.prod(stored_space(action_space).shape or ()))
         slots = max(int(buffer_size) // n_envs, 1)
         BaseBuffer.__init__(self, slots, observation_space, flat, device, n_envs)
         self.action_space = action_space
@@ -124,7 +124,7 @@ class UniformReplayBuffer(ReplayBuffer):
             for key, space in by_key(self.observation_space).items()
         }
         self._show_columns()
-        scaled = isinstance(self.action_space, spaces.Box)
+        scaled = isinstance(stored_space(self.action_space), spaces.Box)
         action_type = np.float32 if scaled else self.action_space.dtype
         self.actions = np.zeros((*shape, self.action_dim), action_type)
         self.rewards, self.dones, self.timeouts = (np.zeros(shape, np.float32) for _ in range(3))

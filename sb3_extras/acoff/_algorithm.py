@@ -26,7 +26,7 @@ from sb3_extras._learning.feed import Noise
 from sb3_extras._networks.layers import modes_kept
 from sb3_extras._networks.normalizer import Undo
 from sb3_extras._saving.model_file import global_generators_seeded
-from sb3_extras.acoff._networks import drawn_actions
+from sb3_extras.acoff._networks import drawn_actions, torch_noise
 from sb3_extras.acoff._update import Update
 from sb3_extras.acoff.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
@@ -41,7 +41,7 @@ class ActorAnalysis(NamedTuple):
 
 
 class ACOff(Update):
-    """An actor-critic for Box, Discrete, MultiDiscrete and MultiBinary actions.
+    """An actor-critic for Box, Discrete, MultiDiscrete and MultiBinary actions, and any mix.
 
     It takes the arguments of SB3's `SAC`, the shared ones of docs/arguments.md, and:
 
@@ -60,7 +60,10 @@ class ACOff(Update):
         "MultiInputPolicy": MultiInputPolicy,
     }
     _file_name = "ACOff"
-    _action_spaces = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+    _action_spaces = (
+        *(spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary),
+        *(spaces.Dict, spaces.Tuple),
+    )
     _clip_parts: ClassVar = {"actor": "pi", "critic": "qf", "value_net": "qf"}
     _aliases = ("actor", "critic", "critic_target", "value_net", "log_ent_coef")
     _n_analyses = 0
@@ -185,7 +188,7 @@ class ACOff(Update):
         if self.baseline == "mean" and self.n_action_samples == 1:
             raise ValueError('baseline="mean" needs n_action_samples >= 2, or every advantage is 0')
         check_number("noise_correlation", self.noise_correlation, high=0.9999)
-        if not self._actions.continuous:
+        if not self._actions.n_amounts:
             refuse_unused(
                 "discrete actions have no std", log_std_learning_rate=self.log_std_learning_rate
             )
@@ -194,7 +197,7 @@ class ACOff(Update):
             check_number("target_entropy", self.target_entropy, -math.inf)
             if not isinstance(self.ent_coef, str):
                 refuse_unused("ent_coef is fixed", target_entropy=self.target_entropy)
-            if not self._actions.continuous:
+            if not self._actions.n_amounts:
                 highest = float(np.log(self._actions.choices).sum())
                 check_number("target_entropy", self.target_entropy, high=highest)
 
@@ -279,8 +282,11 @@ class ACOff(Update):
 
     def _act(self, observations: Any, masks: np.ndarray | None) -> np.ndarray:
         noise = self._acting_noise()
-        if not self._actions.continuous:
+        if self._actions.discrete:
             noise = scipy.special.ndtr(noise)
+        elif self._actions.mixed:
+            for_choices = noise[:, self._actions.n_amounts :]
+            scipy.special.ndtr(for_choices, out=for_choices)
         return self._infer(self.policy.actor, drawn_actions, observations, noise, masks)
 
     def _needs_own_acting(self) -> str | None:
@@ -291,16 +297,19 @@ class ACOff(Update):
         return super()._fit_statistics(batch) + self.policy.reward_moments.update(rewards)
 
     def _draws(self, batch_size: int, per_state: int) -> np.ndarray:
-        shape = (batch_size, per_state, self._actions.size)
-        if not self._actions.continuous:
-            return self._generator.random(shape, np.float32)
-        if per_state == 1:
-            return self._generator.standard_normal(shape, np.float32)
+        actions, generator = self._actions, self._generator
+        if not actions.n_amounts:
+            return generator.random((batch_size, per_state, actions.size), np.float32)
         # In opposite pairs, V's error cancels for the mean's gradient.
-        half = self._generator.standard_normal(
-            (batch_size, -(-per_state // 2), shape[2]), np.float32
-        )
-        return np.concatenate([half, -half[:, : per_state // 2]], axis=1)
+        shape, n_pairs = (batch_size, -(-per_state // 2)), per_state // 2
+        noise = generator.standard_normal((*shape, actions.n_amounts), np.float32)
+        if n_pairs:
+            noise = np.concatenate([noise, -noise[:, :n_pairs]], axis=1)
+        if not actions.n_choices:
+            return noise
+        # A pair makes the same choices, so that their worth cancels there too.
+        uniform = generator.random((*shape, len(actions.choices)), np.float32)
+        return np.concatenate([noise, np.hstack([uniform, uniform[:, :n_pairs]])], axis=2)
 
     def _draw_noise(self, batch_size: int) -> tuple[Noise, Noise]:
         per_state = self.n_action_samples
@@ -328,9 +337,8 @@ class ACOff(Update):
         batch = batch_from(samples, self._actions, self.gamma)
         self.policy.set_training_mode(False)
         distribution = self.actor(batch.observations, batch.action_masks)
-        random = torch.randn if self._actions.continuous else torch.rand
-        shape = (batch_size, n_action_samples, self._actions.size)
-        actions = distribution.actions(distribution.draw(random(shape).to(self.device)))
+        noise = torch_noise(self._actions, batch_size, n_action_samples).to(self.device)
+        actions = distribution.actions(distribution.draw(noise))
         (values,) = self.critic(batch.observations, actions, count=1)
         level = values.mean(dim=1, keepdim=True) if self.baseline == "mean" else 0
         if self.baseline == "value":
@@ -341,7 +349,7 @@ class ACOff(Update):
             {k: v.cpu().numpy() for k, v in seen.items()}
             if isinstance(seen, dict)
             else seen.cpu().numpy(),
-            in_env.reshape(*shape[:2], *self._actions.shape),
+            in_env.reshape(batch_size, n_action_samples, *self._actions.shape),
             values.cpu().numpy() / self._reward_scale(),
             (values - level).cpu().numpy() / self._reward_scale(),
         )

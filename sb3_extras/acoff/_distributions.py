@@ -1,6 +1,6 @@
-"""The actor's two kinds of distribution. Draws have shape (batch, samples, action size).
+"""The actor's distributions. Draws have shape (batch, samples, action size).
 
-Both turn given noise into draws, so that a loss draws nothing itself.
+All turn given noise into draws, so that a loss draws nothing itself.
 """
 
 import math
@@ -88,8 +88,46 @@ class Categoricals:
     def entropy(self, draws: Tensor) -> Tensor:
         return -(self.probabilities * self.log_probabilities).sum(dim=(1, 2))
 
+    def log_density(self, uniform: Tensor) -> Tensor:
+        return self.log_prob(self.draw(uniform))
+
     def max_entropy(self) -> Tensor:
         return self.legal.float().sum(dim=2).log().sum(dim=1)
 
 
-Distribution = SquashedGaussian | Categoricals
+class Mixed:
+    """Amounts and then choices, independent of each other. Its draws hold choices as floats."""
+
+    def __init__(self, amounts: SquashedGaussian, choices: Categoricals) -> None:
+        self.amounts, self.choices = amounts, choices
+        self.std, self.max_entropy = amounts.std, choices.max_entropy
+
+    def _split(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        n_amounts = self.amounts.mean.shape[2]
+        return values[:, :, :n_amounts], values[:, :, n_amounts:]
+
+    def draw(self, noise: Tensor) -> Tensor:
+        normal, uniform = self._split(noise)
+        return torch.cat([self.amounts.draw(normal), self.choices.draw(uniform).float()], dim=2)
+
+    def actions(self, draws: Tensor) -> Tensor:
+        amounts, choices = self._split(draws)
+        return torch.cat([self.amounts.actions(amounts), choices], dim=2)
+
+    def mode(self) -> Tensor:
+        return torch.cat([self.amounts.mode(), self.choices.mode().float()], dim=1)
+
+    def log_prob(self, draws: Tensor) -> Tensor:
+        amounts, choices = self._split(draws)
+        return self.amounts.log_prob(amounts) + self.choices.log_prob(choices.long())
+
+    def entropy(self, draws: Tensor) -> Tensor:
+        amounts, choices = self._split(draws)
+        return self.amounts.entropy(amounts) + self.choices.entropy(choices)
+
+    def log_density(self, noise: Tensor) -> Tensor:
+        normal, uniform = self._split(noise)
+        return self.amounts.log_density(normal) + self.choices.log_density(uniform)
+
+
+Distribution = SquashedGaussian | Categoricals | Mixed

@@ -14,7 +14,7 @@ from torch.nn import functional
 from sb3_extras._networks.layers import is_called_plainly
 from sb3_extras._networks.predictor import Predictor
 from sb3_extras._spaces import ActionFormat
-from sb3_extras.acoff._distributions import Categoricals, Distribution, SquashedGaussian
+from sb3_extras.acoff._distributions import Categoricals, Distribution, Mixed, SquashedGaussian
 
 _MANY_FEATURES = 24  # With fewer, sharing their part of a product saves less than it costs.
 
@@ -48,21 +48,27 @@ class _Head(BaseModel):
 
 
 class Actor(_Head, Predictor):
-    """For a Box, the log std is a free vector, plus `net`'s second half if it has one."""
+    """`net` gives the means of any Box, maybe offsets to their free log std, and any logits."""
 
     def __init__(self, policy: Any, extractor: BaseFeaturesExtractor, make: NetworkFactory) -> None:
         super().__init__(policy, extractor, trains_extractor=True)
         n_outputs = self._actions.n_choices
-        if self._actions.continuous:
-            size = self._actions.size
-            n_outputs = 2 * size if policy.state_dependent_std else size
+        if size := self._actions.n_amounts:
+            n_outputs += 2 * size if policy.state_dependent_std else size
             self.log_std = nn.Parameter(torch.full((size,), float(policy.log_std_init)))
         self.net = make(extractor.features_dim, n_outputs)
 
     def forward(self, obs: PyTorchObs, masks: Tensor | None = None) -> Distribution:
-        outputs, size = self.net(self.features(obs)), self._actions.size
-        if not self._actions.continuous:
-            return Categoricals(outputs, self._actions.choices.tolist(), masks)
+        outputs, choices = self.net(self.features(obs)), self._actions.choices.tolist()
+        if not choices:
+            return self._gaussian(outputs)
+        if not self._actions.n_amounts:
+            return Categoricals(outputs, choices, masks)
+        amounts, logits = outputs.split([outputs.shape[1] - sum(choices), sum(choices)], dim=1)
+        return Mixed(self._gaussian(amounts), Categoricals(logits, choices, masks))
+
+    def _gaussian(self, outputs: Tensor) -> SquashedGaussian:
+        size = self._actions.n_amounts
         offsets = outputs[:, size:] if outputs.shape[1] > size else 0
         return SquashedGaussian(outputs[:, :size], self.log_std + offsets)
 
@@ -71,9 +77,8 @@ class Actor(_Head, Predictor):
         return self._actions.continuous
 
     def _fresh_noise(self, distribution: Distribution) -> Tensor:
-        random = torch.randn if self._actions.continuous else torch.rand
         mode = distribution.mode()
-        return random(len(mode), 1, self._actions.size, device=mode.device)
+        return torch_noise(self._actions, len(mode), 1, mode.device)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
         return self._predict_masked(observation, deterministic, None)
@@ -86,7 +91,9 @@ class Actor(_Head, Predictor):
 
     def get_action_dist_params(self, obs: PyTorchObs) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """As SAC's: the mean and log std before squashing, and no further arguments."""
-        if not isinstance(distribution := self(obs), SquashedGaussian):
+        if isinstance(distribution := self(obs), Mixed):
+            distribution = distribution.amounts
+        if not isinstance(distribution, SquashedGaussian):
             raise ValueError("Discrete actions have no mean and std: use actor(obs).probabilities")
         return distribution.mean[:, 0], distribution.log_std[:, 0], {}
 
@@ -94,9 +101,16 @@ class Actor(_Head, Predictor):
         """As SAC's: an action for each row, as the critics take it, and its log probability."""
         distribution = self(obs)
         draws = distribution.draw(noise := self._fresh_noise(distribution))
-        is_gaussian = isinstance(distribution, SquashedGaussian)
-        log_probs = distribution.log_density(noise) if is_gaussian else distribution.log_prob(draws)
-        return distribution.actions(draws)[:, 0], log_probs[:, 0]
+        return distribution.actions(draws)[:, 0], distribution.log_density(noise)[:, 0]
+
+
+def torch_noise(
+    actions: ActionFormat, n_states: int, per_state: int, device: torch.device | None = None
+) -> Tensor:
+    """For a distribution's `draw`, from torch's own generator."""
+    normal = torch.randn(n_states, per_state, actions.n_amounts, device=device)
+    uniform = torch.rand(n_states, per_state, len(actions.choices), device=device)
+    return torch.cat([normal, uniform], dim=2)
 
 
 def drawn_actions(actor: Actor, obs: PyTorchObs, noise: Tensor, masks: Tensor | None) -> Tensor:
@@ -130,7 +144,7 @@ class Critic(_Head):
         super().__init__(policy, extractor, not policy.share_features_extractor)
         actions = self._actions
         self.by_action = isinstance(policy.action_space, spaces.Discrete)
-        self.action_inputs = 0 if self.by_action else actions.n_choices or actions.size
+        self.action_inputs = 0 if self.by_action else actions.n_amounts + actions.n_choices
         sizes = (
             extractor.features_dim + self.action_inputs,
             actions.n_choices if self.by_action else 1,
@@ -149,12 +163,8 @@ class Critic(_Head):
             actions = actions.reshape(len(features), 1, self._actions.size)
         if self.by_action:
             return tuple(net(features).gather(1, actions[:, :, 0].long()) for net in networks)
-        if not self._actions.continuous:
-            choices = torch.as_tensor(self._actions.choices, device=actions.device)
-            places = (actions.float() + (choices.cumsum(0) - choices).float()).long()
-            actions = features.new_zeros(*actions.shape[:2], self.action_inputs).scatter(
-                2, places, 1.0
-            )
+        if self._actions.n_choices:
+            actions = self._with_one_hot_choices(actions, features)
         if (
             actions.shape[1] > 1
             and features.shape[1] >= _MANY_FEATURES
@@ -163,6 +173,13 @@ class Critic(_Head):
             return tuple(_with_shared_features(network, features, actions) for network in networks)
         inputs = torch.cat([features[:, None].expand(-1, actions.shape[1], -1), actions], dim=2)
         return tuple(network(inputs.flatten(0, 1)).view(actions.shape[:2]) for network in networks)
+
+    def _with_one_hot_choices(self, actions: Tensor, like: Tensor) -> Tensor:
+        n_amounts = self._actions.n_amounts
+        counts = torch.as_tensor(self._actions.choices, device=actions.device)
+        places = (actions[:, :, n_amounts:].float() + (counts.cumsum(0) - counts).float()).long()
+        flags = like.new_zeros(*actions.shape[:2], self._actions.n_choices).scatter(2, places, 1.0)
+        return torch.cat([actions[:, :, :n_amounts], flags], dim=2) if n_amounts else flags
 
     def q1_forward(self, obs: PyTorchObs, actions: Tensor) -> Tensor:
         return self(obs, actions, count=1)[0]

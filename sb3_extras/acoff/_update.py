@@ -101,7 +101,7 @@ class Update(ExtrasAlgorithm):
             twins = torch.stack(
                 self.critic_target(batch.next_observations, following.actions(draws))
             )
-            next_values = twins.amin(dim=0) if self._actions.continuous else twins.mean(dim=0)
+            next_values = twins.amin(dim=0) if self._actions.n_amounts else twins.mean(dim=0)
             targets = td_target(
                 batch.rewards, batch.discounts, losses.expectation(next_values, shares)
             )
@@ -151,7 +151,7 @@ class Update(ExtrasAlgorithm):
         if self.baseline == "value":
             predicted = judged.baseline.detach()
             metrics["explained_variance"] = losses.explained_variance(predicted, judged.expected)
-        if self._actions.continuous:
+        if self._actions.n_amounts:
             metrics["std"] = judged.distribution.std.detach().mean()  # type: ignore[union-attr]
         return metrics
 
@@ -163,9 +163,11 @@ class Update(ExtrasAlgorithm):
     def _entropy_target(self, distribution: Any) -> Tensor | float:
         if not isinstance(self.target_entropy, str):
             return live(lambda: self.target_entropy)
-        if self._actions.continuous:
-            return -self._actions.size
-        return _DISCRETE_ENTROPY_SHARE * distribution.max_entropy().mean()
+        n_amounts = self._actions.n_amounts
+        if not self._actions.n_choices:
+            return -n_amounts
+        of_choices = _DISCRETE_ENTROPY_SHARE * distribution.max_entropy().mean()
+        return of_choices - n_amounts if n_amounts else of_choices
 
     def _reward_scale(self) -> float:
         if not self.normalize_rewards:

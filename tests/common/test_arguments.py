@@ -34,7 +34,7 @@ def test_positional_arguments_are_the_stock_peer_s(cls, peer):
         (DelayedTD3, Random(DISCRETE), "PERDQN or ACOff"),
         (OUDDPG, Random(spaces.MultiBinary(2)), "Use ACOff"),
         (ACOff, Random(spaces.Box(0, 5, (1,), np.int64)), "MultiDiscrete"),
-        (ACOff, Random(spaces.Tuple([DISCRETE])), "Flatten"),
+        (ACOff, Random(spaces.Text(3)), "Flatten"),
         (ACOff, Random(spaces.Box(-np.inf, 1)), "finite"),
         (PERDQN, Random(observations=spaces.Discrete(3, start=1)), "start at 0"),
         (PERDQN, Random(observations=spaces.Box(0, 1, ())), "no axis"),

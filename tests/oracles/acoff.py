@@ -10,9 +10,8 @@ from tests.oracles.learner import normal
 
 
 class Gaussian:
-    def __init__(self, learner, states):
-        free = learner.weights["actor.log_std"]
-        outputs = learner.mlp("actor.net", states)[:, None]
+    def __init__(self, learner, outputs):
+        free, outputs = learner.weights["actor.log_std"], outputs[:, None]
         mean, offset = outputs[..., : len(free)], outputs[..., len(free) :]
         log_std = free + offset if offset.numel() else free
         self.normal = Normal(mean, log_std.clamp(-8, 2).exp())
@@ -31,8 +30,8 @@ class Gaussian:
 
 
 class Choices:
-    def __init__(self, learner, states, masks):
-        logits, sizes = learner.mlp("actor.net", states), learner.settings.choices
+    def __init__(self, learner, logits, masks):
+        sizes = learner.settings.choices
         legal = torch.ones_like(logits, dtype=torch.bool) if masks is None else masks
         logits = torch.where(legal, logits, -1e30)
         self.parts = [Categorical(logits=part[:, None]) for part in logits.split(sizes, 1)]
@@ -57,10 +56,31 @@ class Choices:
         return torch.stack(chosen, 2), log_chances, shares, entropy
 
 
+class Both:
+    def __init__(self, gaussian, choices):
+        self.gaussian, self.choices, self.normal = gaussian, choices, gaussian.normal
+        targets = gaussian.default_target_entropy, choices.default_target_entropy
+        self.default_target_entropy = sum(targets)
+
+    def draw(self, generator, count):
+        """The two draws of an opposite pair make the same choices."""
+        amounts, of_amounts, share, entropy = self.gaussian.draw(generator, count)
+        n_pairs = (count + 1) // 2
+        chosen, of_choices, _, more_entropy = self.choices.draw(generator, n_pairs)
+        pair = torch.arange(count) % n_pairs
+        actions = torch.cat([amounts, chosen[:, pair].double()], 2)
+        return actions, of_amounts + of_choices[:, pair], share, entropy + more_entropy
+
+
 def actor(learner, states, masks):
-    return (
-        Choices(learner, states, masks) if learner.settings.choices else Gaussian(learner, states)
-    )
+    outputs, settings = learner.mlp("actor.net", states), learner.settings
+    if not settings.choices:
+        return Gaussian(learner, outputs)
+    n_logits = sum(settings.choices)
+    choices = Choices(learner, outputs[:, -n_logits:], masks)
+    if not settings.n_amounts:
+        return choices
+    return Both(Gaussian(learner, outputs[:, :-n_logits]), choices)
 
 
 def q_values(learner, critic, states, actions):
@@ -71,8 +91,9 @@ def q_values(learner, critic, states, actions):
         each = torch.arange(len(states))[:, None]
         return [learner.mlp(name, states)[each, actions[:, :, 0].long()] for name in networks]
     if settings.choices:
-        parts = [one_hot(actions[:, :, i].long(), n) for i, n in enumerate(settings.choices)]
-        actions = torch.cat(parts, 2).double()
+        amounts, chosen = actions[:, :, : settings.n_amounts], actions[:, :, settings.n_amounts :]
+        parts = [one_hot(chosen[:, :, i].long(), n) for i, n in enumerate(settings.choices)]
+        actions = torch.cat([amounts, *parts], 2).double()
     inputs = torch.cat([states[:, None].repeat(1, actions.shape[1], 1), actions], 2)
     return [learner.mlp(name, inputs)[:, :, 0] for name in networks]
 
@@ -83,7 +104,7 @@ def update(learner, rows, generator):
     following = actor(learner, rows.next_states, rows.next_masks)
     actions, _, shares, _ = following.draw(generator, "all" if settings.one_choice else 1)
     twins = torch.stack(q_values(learner, "critic_target", rows.next_states, actions))
-    next_values = (shares * (twins.mean(0) if settings.choices else twins.amin(0))).sum(1)
+    next_values = (shares * (twins.amin(0) if settings.n_amounts else twins.mean(0))).sum(1)
     predicted = [q[:, 0] for q in q_values(learner, "critic", rows.states, rows.actions[:, None])]
     targets = rows.rewards + rows.discounts * next_values
     logged["critic_loss"], errors = learner.regress("critic", predicted, targets, rows)
@@ -113,7 +134,7 @@ def update(learner, rows, generator):
     weight = math.exp(log_weight.item()) if tuned else settings.ent_coef
     loss = -average(log_chances * advantages) - weight * entropy
     logged |= {"actor_loss": loss, "entropy": entropy, "ent_coef": torch.tensor(weight)}
-    if not settings.choices:
+    if settings.n_amounts:
         logged["std"] = policy.normal.scale.mean()
     learner.minimize(loss, "actor", "pi", {"actor.log_std": settings.log_std_learning_rate})
 

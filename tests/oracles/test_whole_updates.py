@@ -11,9 +11,10 @@ from gymnasium import spaces
 from torch import nn
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3
+from tests.mixed_envs import NESTED, MaskedMixed, RandomMixed, leaves
 from tests.oracles import acoff, dqn, td3
 from tests.oracles.learner import Learner
-from tests.support import CLASSES, At, Masked, Random, actions_for, small
+from tests.support import BOX, CLASSES, At, Masked, Random, actions_for, small
 
 BURSTS = (1, 3, 1, 2)  # Of odd sizes, so that a delay counted within a burst would show.
 ORACLES = {PERDQN: dqn, DelayedTD3: td3, OUDDPG: td3, ACOff: acoff}
@@ -84,13 +85,18 @@ OWN = {
         "several": {"actions": SEVERAL, "target_entropy": 0.5, "baseline": None},
         "several-masks": {"actions": SEVERAL, "masked": True},
         "binary": {"actions": spaces.MultiBinary(3)},
+        "mixed": {"actions": NESTED},
+        "mixed-masks": {"actions": NESTED, "masked": True, "n_action_samples": 3}
+        | {"policy": {"state_dependent_std": False}},
+        "only-choices": {"actions": spaces.Tuple([ONE_OF_FOUR, SEVERAL]), "masked": True},
+        "only-amounts": {"actions": spaces.Dict(a=BOX, b=BOX)},
     },
 }
 
 
 def choices_in(space):
     if isinstance(space, spaces.Box):
-        return None
+        return []
     if isinstance(space, spaces.MultiBinary):
         return [2] * space.n
     return [int(space.n)] if isinstance(space, spaces.Discrete) else space.nvec.tolist()
@@ -99,7 +105,8 @@ def choices_in(space):
 def model_and_oracle(cls, backend, actions=None, masked=False, policy=None, **arguments):
     actions, policy = actions or actions_for(cls), POLICY | (policy or {})
     arguments = COMMON | ARGUMENTS[cls] | arguments
-    env = (Masked if masked else Random)(actions, spaces.Box(-2, 2, (3,)))
+    kinds = (RandomMixed, MaskedMixed) if actions.shape is None else (Random, Masked)
+    env = kinds[masked](actions, spaces.Box(-2, 2, (3,)))
     model = small(cls, env, None, policy, backend=backend, learning_starts=1000, **arguments)
     model.learn(100, At(50, lambda model: False))
     with torch.no_grad():  # So that no target equals its network, and no LayerNorm is neutral.
@@ -110,7 +117,8 @@ def model_and_oracle(cls, backend, actions=None, masked=False, policy=None, **ar
         activation=ACTIVATIONS[policy["activation_fn"]],
         adam_options=policy["optimizer_kwargs"],
         beta=0.7,  # Half of the way from 0.4 to 1.
-        choices=choices_in(actions),
+        choices=[n for part in leaves(actions) for n in choices_in(part)],
+        n_amounts=sum(part.low.size for part in leaves(actions) if isinstance(part, spaces.Box)),
         one_choice=isinstance(actions, spaces.Discrete),
     )
     priorities = model.replay_buffer.priorities if settings.prioritized_replay else None
