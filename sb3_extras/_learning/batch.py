@@ -50,7 +50,7 @@ def map_fields(function: Callable[[Any], Any], fields: Any) -> list[Any]:
 def batch_from(samples: Any, actions: ActionFormat, gamma: float) -> Batch:
     """Takes SB3's samples too, which have neither weights nor masks, and perhaps no discounts."""
     discounts, rewards = getattr(samples, "discounts", None), samples.rewards.float()
-    taken = samples.actions.float() if actions.continuous else samples.actions.long()
+    taken = samples.actions.long() if actions.discrete else samples.actions.float()
     if actions.has_start:
         taken = taken - torch.as_tensor(actions.start, device=taken.device)
     return Batch(
