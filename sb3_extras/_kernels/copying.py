@@ -14,16 +14,19 @@ _IntegerPointer = pointer_to(np.dtype(np.int64))
 
 
 class Copy(Struct):
-    """A block of planes, rows and columns. Steps are in items, and the source's may be 0."""
+    """Blocks of planes, rows and columns. Steps are in items, and the source's may be 0."""
 
+    blocks: int
     planes: int
     rows: int
     columns: int
     source: Pointer
+    source_block_step: int
     source_plane_step: int
     source_row_step: int
     source_step: int
     target: Pointer
+    target_block_step: int
     target_plane_step: int
     target_row_step: int
     target_step: int
@@ -38,10 +41,13 @@ def copy_job(target: np.dtype, source: np.dtype) -> type[Copy]:
 
 
 def copy(job: Copy, share: int, shares: int) -> int:
-    for plane in range(job.planes):
+    for index in range(job.blocks * job.planes):
+        block, plane = index // job.planes, index % job.planes
+        sources = at(job.source, block * job.source_block_step + plane * job.source_plane_step)
+        targets = at(job.target, block * job.target_block_step + plane * job.target_plane_step)
         for row in range(job.rows):
-            source = at(job.source, plane * job.source_plane_step + row * job.source_row_step)
-            target = at(job.target, plane * job.target_plane_step + row * job.target_row_step)
+            source = at(sources, row * job.source_row_step)
+            target = at(targets, row * job.target_row_step)
             if job.as_truths:
                 for column in range(job.columns):
                     target[column * job.target_step] = source[column * job.source_step] != 0
@@ -70,8 +76,11 @@ def transpose(
 
 
 def copy_transposed(job: Copy, share: int, shares: int) -> int:
-    """For one plane of floats, with contiguous columns in the source and rows in the target."""
-    transpose(job.target, job.target_row_step, job.source, job.source_step, job.columns, job.rows)
+    """For one block of floats, with contiguous columns in the source and rows in the target."""
+    for plane in range(job.planes):
+        source = at(job.source, plane * job.source_plane_step)
+        target = at(job.target, plane * job.target_plane_step)
+        transpose(target, job.target_row_step, source, job.source_step, job.columns, job.rows)
     return GO_ON
 
 

@@ -17,5 +17,7 @@ HAS_VECTOR_FMA = _IS_ARM or {"+avx2", "+fma"} <= _FEATURES
 TALL_TILE = (4, 64 if _HAS_AVX512 else 16)
 # The fewer its rows, the more zeros a tile can skip. With one, AVX-512 would wait for its loads.
 WIDE_TILE = (2, 128) if _HAS_AVX512 else (1, 64)
+# A convolution takes the one that its filters fill best.
+CONVOLUTION_TILES = ((6, 64), (8, 32), (8, 16)) if _HAS_AVX512 else ((6, 16), (8, 8))
 # For elementwise work: two registers, or four on ARM.
 WIDTH = 32 if _HAS_AVX512 else 16

@@ -59,6 +59,35 @@ def add_outer(builder: Any, tile: Any, column: Any, step: Any, rows: Any, right:
     return cgutils.pack_array(builder, sums)
 
 
+def _listed(builder: Any, tile: Any, pointer: Any, table: Any, rows: Any) -> list[tuple[Any, Any]]:
+    """As `_rows_of`, with the rows' offsets in a table."""
+    entries = _rows_of(builder, tile, table, rows.type(1), rows)
+    return [(values, builder.gep(pointer, [builder.load(entry)])) for values, entry in entries]
+
+
+@operation(0)
+def load_listed(builder: Any, like: Any, pointer: Any, table: Any, rows: Any, count: Any) -> Any:
+    pairs = _listed(builder, like, pointer, table, rows)
+    return cgutils.pack_array(builder, [lanes.emit_load_up_to(builder, *p, count) for p in pairs])
+
+
+@operation(types.void)
+def store_listed(builder: Any, tile: Any, pointer: Any, table: Any, rows: Any, count: Any) -> None:
+    for values, place in _listed(builder, tile, pointer, table, rows):
+        lanes.emit_store_up_to(builder, place, values, count)
+
+
+@operation(0)
+def add_outer_listed(
+    builder: Any, tile: Any, column: Any, table: Any, rows: Any, right: Any
+) -> Any:
+    sums = [
+        lanes.emit_add_product(builder, values, builder.load(place), right)
+        for values, place in _listed(builder, tile, column, table, rows)
+    ]
+    return cgutils.pack_array(builder, sums)
+
+
 @operation(0)
 def where_positive(builder: Any, gates: Any, tile: Any) -> Any:
     """`tile` where `gates` is positive or NaN, and zero elsewhere."""

@@ -15,6 +15,7 @@ from torch import nn
 from typing_extensions import Self
 
 from sb3_extras._checks import check_choice, copy_containers
+from sb3_extras._networks.images import extractor_for
 from sb3_extras._networks.normalizer import (
     NormalizedExtractor,
     ObservationNormalizer,
@@ -63,7 +64,8 @@ class ExtrasPolicy(Predictor):
             )
         self.normalize_observations = normalize_observations
         self._actions = ActionFormat(action_space)
-        kwargs = {"features_extractor_class": self._default_extractor, **copy_containers(kwargs)}
+        extractor = extractor_for(self._default_extractor, observation_space, kwargs)
+        kwargs = copy_containers(kwargs) | {"features_extractor_class": extractor}
         super().__init__(observation_space, action_space, *args, **kwargs)
 
     @classmethod

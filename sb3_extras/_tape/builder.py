@@ -10,7 +10,7 @@ import torch
 
 from sb3_extras._kernels import copying, processor, reductions
 from sb3_extras._kernels.formulas import ARITHMETIC
-from sb3_extras._tape.memory import Origin, View, collapse
+from sb3_extras._tape.memory import CHANNELS_FIRST, CHANNELS_LAST, Origin, View, collapse
 
 FLOAT = torch.float32
 Operand = View | float
@@ -57,14 +57,20 @@ class Builder:
     def _key(label: str, inputs: Sequence[View], detail: Hashable) -> Hashable:
         return label, detail, *inputs, *(view.memory.version for view in inputs)
 
-    def _compute(
-        self, kind: str, label: str, out: View, inputs: list[View], **options: Any
+    def once(
+        self, label: str, inputs: list[View], detail: Hashable, make: Callable[[], View]
     ) -> View:
-        key = self._key(label, inputs, (out.shape, out.dtype, *options.values()))
+        key = self._key(label, inputs, detail)
         if key not in self._computed:
-            self.add(Step(kind, label, [out], inputs, options))
-            self._computed[key] = out
+            self._computed[key] = make()
         return self._computed[key]
+
+    def compute(self, kind: str, label: str, out: View, inputs: list[View], **options: Any) -> View:
+        def make() -> View:
+            self.add(Step(kind, label, [out], inputs, options))
+            return out
+
+        return self.once(label, inputs, (out.shape, out.dtype, *options.values()), make)
 
     def constant(self, value: Operand, dtype: torch.dtype = FLOAT) -> View:
         if isinstance(value, View):
@@ -96,7 +102,7 @@ class Builder:
             flat = source.reshape(source.size)
             if known := self._computed.get(self._key("exactly", [flat], dtype)):
                 return known.reshape(*source.shape)
-        out = self._compute("copy", "copy", View.temporary(source.shape, dtype), [source])
+        out = self.compute("copy", "copy", View.temporary(source.shape, dtype), [source])
         out.memory.mostly_zeros = source.memory.mostly_zeros
         return out
 
@@ -112,12 +118,15 @@ class Builder:
             raise NoKernel
         views = [self.constant(each, dtype) for each in operands]
         shape = np.broadcast_shapes(*(view.shape for view in views))
+        if next((v.has_channels_last for v in views if v.shape == shape), False):
+            turned = (view.expand(shape).permute(CHANNELS_LAST) for view in views)
+            return self.map(formula, *turned).permute(CHANNELS_FIRST)
         views = [v if v.dtype == dtype else self.contiguous(v, dtype) for v in views]
         views = [view.expand(shape) for view in views]
         *outer, (length, *steps) = collapse(views) or [(1, 0)]
         if len(outer) > 2 or (outer and length < _SHORTEST_ROW) or max(steps) > 1:
             views = [self.contiguous(v, dtype) if any(v.strides) else v for v in views]
-        out = self._compute("map", formula, View.temporary(shape, dtype), views)
+        out = self.compute("map", formula, View.temporary(shape, dtype), views)
         out.memory.mostly_zeros = formula in ("relu", "threshold_backward") or (
             formula == "mul" and any(view.memory.mostly_zeros for view in views)
         )
@@ -142,7 +151,7 @@ class Builder:
             if mode != reductions.RUNNING_SUM:
                 shape = (*shape[:start], *[1] * (stop - start), *shape[stop:])
             result = View.temporary(shape, FLOAT)
-            out = self._compute("reduce", name, result, [out.reshape(*sizes)], mode=mode)
+            out = self.compute("reduce", name, result, [out.reshape(*sizes)], mode=mode)
         return out
 
     def product(self, left: View, right: View, bias: View | None = None) -> View:
@@ -166,7 +175,7 @@ class Builder:
             skips = is_sparse and left.strides[1] == 1
         inputs = [left, right, *([self.contiguous(bias)] if bias else [])]
         out, options = View.temporary((rows, columns), FLOAT), {"has_bias": bias is not None}
-        return self._compute("product", kernel, out, inputs, skips_zeros=skips, **options)
+        return self.compute("product", kernel, out, inputs, skips_zeros=skips, **options)
 
     def _by_index(self, mode: int, table: View, dim: int, index: View, values: View) -> None:
         dim %= max(len(table.shape), 1)

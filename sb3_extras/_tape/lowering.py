@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sb3_extras._tape import rules
 from sb3_extras._tape.builder import FLOAT, Builder, NoKernel
-from sb3_extras._tape.memory import Memory, Origin, View
+from sb3_extras._tape.memory import CHANNELS_LAST, Memory, Origin, View
 from sb3_extras._tape.recorder import Node, Recording, leaves_of, map_leaves
 
 _EXACT_AS_FLOAT = frozenset((FLOAT, torch.bool, torch.uint8, torch.int8, torch.int16))
@@ -64,19 +64,23 @@ class _Lowering:
     """Each recorded temporary stands for whichever memory holds its value at present.
 
     That memory may serve other values too, so it is copied before a part of it is written.
+    Images also keep the form with their channels last, so the copy in torch's order is often dead.
     """
 
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self._holders: dict[Memory, Memory] = {}
+        self._images: dict[Memory, dict[View, View]] = {}
 
     def current(self, value: Any) -> Any:
         if not isinstance(value, View) or value.memory.origin is not Origin.TEMPORARY:
             return value
-        return value._replace(memory=self._holders[value.memory])
+        as_made = self._images.get(value.memory, {}).get(value)
+        return as_made or value._replace(memory=self._holders[value.memory])
 
     def _writable(self, recorded: View) -> View:
         memory = recorded.memory
+        self._images.pop(memory, None)
         if memory.origin is Origin.TEMPORARY:
             whole = View.temporary([memory.size // recorded.dtype.itemsize], recorded.dtype)
             if (holder := self._holders.get(memory)) is not None:
@@ -88,9 +92,14 @@ class _Lowering:
         b = self.builder
         if value.shape != recorded.shape:
             value = b.contiguous(value, value.dtype).reshape(*recorded.shape)
+        images = {recorded: value} if value.has_channels_last else {}
+        if recorded.has_channels_last:
+            recorded, value = recorded.permute(CHANNELS_LAST), value.permute(CHANNELS_LAST)
         if recorded.memory.origin is not Origin.TEMPORARY or not recorded.is_whole:
             b.write(self._writable(recorded), value)
             return
+        is_kept = value.memory.origin is Origin.TEMPORARY and value.dtype == recorded.dtype
+        self._images[recorded.memory] = images if is_kept else {}
         value = b.contiguous(value, recorded.dtype)
         lasts = value.memory.origin in (Origin.TEMPORARY, Origin.CONSTANT)
         self._holders[recorded.memory] = (
@@ -146,6 +155,8 @@ class _Lowering:
             elif results[0].dtype == torch.int64 and values.dtype == FLOAT:
                 values = b.exactly_as(values, torch.int64)
             self._assign_all(node.written or node.results, values)
+        elif name in rules.IMAGES and inputs[0].dtype == FLOAT:
+            self._assign_all(node.results, rules.IMAGES[name](b, *_all_arguments(node)))
         else:
             raise NoKernel
 

@@ -11,6 +11,9 @@ from torch import Tensor
 
 Shape = tuple[int, ...]
 
+# From torch's order of an image's axes to the one that kernels keep in memory, and back.
+CHANNELS_LAST, CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+
 
 class Origin(Enum):
     TEMPORARY = auto()  # Lives in the tape's arena, for a part of one replay.
@@ -100,6 +103,20 @@ class View(NamedTuple):
         shape.insert(dim, 1)
         strides.insert(dim, 1)
         return self._replace(shape=tuple(shape), strides=tuple(strides))
+
+    def without(self, dim: int) -> "View":
+        """For a dimension of length 1."""
+        return self.permute([each for each in range(len(self.shape)) if each != dim])
+
+    def permute(self, order: Sequence[int]) -> "View":
+        shape, strides = (tuple(each[dim] for dim in order) for each in (self.shape, self.strides))
+        return self._replace(shape=shape, strides=strides)
+
+    @property
+    def has_channels_last(self) -> bool:
+        """Whether it shows images that are contiguous in that order, and not in torch's."""
+        is_image = len(self.shape) == 4 and not self.is_contiguous
+        return is_image and self.permute(CHANNELS_LAST).is_contiguous
 
     def transposed(self) -> "View":
         return self._replace(shape=self.shape[::-1], strides=self.strides[::-1])

@@ -42,14 +42,16 @@ def _with_fused_gates(steps: list[Step]) -> list[Step]:
     """A product does the ReLU after it, or the ReLU's backward, while its sums are in registers."""
     uses, dropped = _uses(steps), set()
     for position, step in enumerate(steps):
-        if step.kind != "product" or len(users := uses[step.outputs[0].memory]) != 2:
+        if step.kind not in ("product", "convolution"):
+            continue
+        if len(users := uses[step.outputs[0].memory]) != 2:
             continue
         out, follower = step.outputs[0], steps[users[1]]
         if follower.kind != "map" or not (source := follower.inputs[0]).is_whole:
             continue
         if source.memory is not out.memory:
             continue
-        if follower.label == "threshold_backward":
+        if follower.label == "threshold_backward" and step.kind == "product":
             gate, limit = follower.inputs[1:]
             between = steps[position : users[1]]
             is_ready = not any(gate.may_overlap(view) for each in between for view in each.outputs)

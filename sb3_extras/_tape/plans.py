@@ -13,7 +13,7 @@ from sb3_extras._kernels.program import Call
 from sb3_extras._tape.builder import FLOAT, Step
 from sb3_extras._tape.memory import Memory, Origin, View, collapse
 
-_MULTIPLY_ADDS_PER_THREAD = 400_000  # What repays waking a thread.
+MULTIPLY_ADDS_PER_THREAD = 400_000  # What repays waking a thread.
 ITEMS_PER_THREAD = 16_000
 _COPIED_BY_KERNEL = {
     getattr(torch, name): np.dtype(name)
@@ -50,19 +50,20 @@ def _copy(step: Step, places: Places) -> Plan:
     (target,), (source,) = step.outputs, step.inputs
     order = sorted(range(len(target.shape)), key=lambda dim: -target.strides[dim])
     loops = collapse([target, source], order)
-    if len(loops) > 3 or not {target.dtype, source.dtype} <= _COPIED_BY_KERNEL.keys():
+    if len(loops) > 4 or not {target.dtype, source.dtype} <= _COPIED_BY_KERNEL.keys():
         step.label = "torch: copy"
         return Plan(None, functools.partial(places.tensor(target).copy_, places.tensor(source)))
     if loops and loops[-1][0] < 8:  # The innermost loop should be a long one.
         loops.append(loops.pop(loops.index(max(loops))))
-    planes, rows, columns = [(1, 0, 0)] * (3 - len(loops)) + loops
+    blocks, planes, rows, columns = [(1, 0, 0)] * (4 - len(loops)) + loops
     job = copying.copy_job(_COPIED_BY_KERNEL[target.dtype], _COPIED_BY_KERNEL[source.dtype])()
     job.target, job.source = places.address(target), places.address(source)
     job.as_truths = target.dtype == torch.bool
+    job.blocks, job.target_block_step, job.source_block_step = blocks
     job.planes, job.target_plane_step, job.source_plane_step = planes
     job.rows, job.target_row_step, job.source_row_step = rows
     job.columns, job.target_step, job.source_step = columns
-    turns = len(loops) == 2 and job.target_step == job.source_row_step == 1 < job.source_step
+    turns = len(loops) in (2, 3) and job.target_step == job.source_row_step == 1 < job.source_step
     floats = target.dtype == source.dtype == FLOAT
     return Plan(Call(copying.copy_transposed if turns and floats else copying.copy, job))
 
@@ -99,7 +100,7 @@ def _product(step: Step, places: Places) -> Plan:
         left.strides,
         right.strides,
     )
-    threads = job.rows * job.depth * max(job.columns, 16) // _MULTIPLY_ADDS_PER_THREAD
+    threads = job.rows * job.depth * max(job.columns, 16) // MULTIPLY_ADDS_PER_THREAD
     kernel = product.multiply_by_tiles if "tiles" in step.label else product.multiply_by_dots
     return Plan(Call(kernel, job, min(threads, job.rows // 4)))
 
@@ -141,6 +142,10 @@ def _python(step: Step, places: Places) -> Plan:
     return Plan(None, step.options["prepare"](outputs, inputs))
 
 
+def _own(step: Step, places: Places) -> Plan:
+    return step.options["plan"](step, places)
+
+
 PLANS: dict[str, Callable[[Step, Places], Plan]] = {
     "copy": _copy,
     "map": _map,
@@ -150,5 +155,6 @@ PLANS: dict[str, Callable[[Step, Places], Plan]] = {
     "layer_norm": _layer_norm,
     "layer_norm_backward": _layer_norm_backward,
     "python": _python,
-    "own": lambda step, places: step.options["plan"](step, places),
+    "own": _own,
+    "convolution": _own,
 }

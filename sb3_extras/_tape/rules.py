@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from sb3_extras._tape import elementwise_rules
+from sb3_extras._tape import convolutions, elementwise_rules, pooling
 from sb3_extras._tape.builder import FLOAT, Builder, NoKernel, Operand, Step
 from sb3_extras._tape.elementwise_rules import Rule
 from sb3_extras._tape.memory import View
@@ -272,4 +272,11 @@ ARITHMETIC: dict[str, Rule] = {
     "gather": lambda b, x, dim, index, _: b.gather(x, dim, index),
     "scatter": _scatter,
     "scatter_add": lambda b, x, dim, index, values: b.scatter(x, dim, index, values, adds=True),
+}
+
+# For float32 alone. They may give images in any layout, if the shape is torch's.
+IMAGES: dict[str, Rule] = {
+    **pooling.RULES,
+    "convolution": convolutions.convolve,
+    "convolution_backward": convolutions.convolve_backward,
 }

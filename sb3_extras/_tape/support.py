@@ -25,7 +25,9 @@ WITH_MODES = (nn.Dropout, nn.BatchNorm1d, nn.BatchNorm2d, nn.RReLU)
 _KNOWN = frozenset(
     (
         *(nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.Identity, nn.Flatten, nn.Unflatten),
-        *(nn.Linear, nn.LayerNorm, nn.RMSNorm, nn.Conv2d, *ACTIVATIONS, *WITH_MODES),
+        *(nn.Linear, nn.LayerNorm, nn.RMSNorm, *ACTIVATIONS, *WITH_MODES),
+        *(nn.Conv1d, nn.Conv2d, nn.ZeroPad2d, nn.MaxPool1d, nn.MaxPool2d, nn.AvgPool1d),
+        *(nn.AvgPool2d, nn.AdaptiveMaxPool2d, nn.AdaptiveAvgPool2d),
         *(torch_layers.FlattenExtractor, torch_layers.CombinedExtractor, torch_layers.NatureCNN),
         *(policies.ContinuousCritic, Actor, QNetwork),
     )

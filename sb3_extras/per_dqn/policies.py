@@ -8,6 +8,7 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_extras._checks import check_choice, check_number, refuse_unused, whole_number
+from sb3_extras._networks.images import FrameCNN
 from sb3_extras._networks.policy import ExtrasPolicy
 from sb3_extras.per_dqn._losses import best_legal
 from sb3_extras.per_dqn._networks import RAINBOW_ARGUMENTS, RainbowQNetwork
@@ -57,8 +58,8 @@ class MlpPolicy(ExtrasPolicy, DQNPolicy):
         if isinstance(net_arch, dict):
             raise ValueError(f"PERDQN has one network, so net_arch must be a list, not {net_arch}")
         extractor = kwargs.get("features_extractor_class", self._default_extractor)
-        if net_arch is None and extractor is not NatureCNN:
-            net_arch = [128, 128]
+        if net_arch is None:  # These two end in a hidden layer of their own.
+            net_arch = [] if extractor in (NatureCNN, FrameCNN) else [128, 128]
         super().__init__(observation_space, action_space, lr_schedule, net_arch, *args, **kwargs)
 
     def make_q_net(self) -> RainbowQNetwork:
