@@ -40,9 +40,7 @@ class TabledProduct(Struct):
     adds: bool  # To what `out` holds.
 
 
-JOBS = {
-    width: variant_of(TabledProduct, f"TabledProduct{width}") for _, width in CONVOLUTION_TILES
-}
+JOBS = {width: variant_of(TabledProduct, f"TabledProduct{width}") for _, width in CONVOLUTION_TILES}
 _tile_zeros = tiles.zeros_by_job({JOBS[width]: (rows, width) for rows, width in CONVOLUTION_TILES})
 
 

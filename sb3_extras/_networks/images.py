@@ -2,9 +2,12 @@
 
 from typing import Any
 
-import torch
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_image_space
+from stable_baselines3.common.preprocessing import (
+    get_flattened_obs_dim,
+    is_image_space,
+    is_image_space_channels_first,
+)
 from stable_baselines3.common.torch_layers import (
     BaseFeaturesExtractor,
     CombinedExtractor,
@@ -13,7 +16,7 @@ from stable_baselines3.common.torch_layers import (
 from torch import Tensor, nn
 
 from sb3_extras._checks import check_choice, whole_number
-from sb3_extras._spaces import UnsupportedSpaceError
+from sb3_extras._spaces import UnsupportedSpaceError, by_key
 
 _SMALLEST_FOR_NATURE = 36  # Its three convolutions leave one pixel of a side of this length.
 # The filters, size and stride of each convolution, and the units after them.
@@ -68,7 +71,7 @@ class FrameCNN(BaseFeaturesExtractor):
         self.channels_first, self.cnn = channels_first, nn.Sequential()
         for filters, size, stride in convolutions:
             kernel = min(size, sides[0]), min(size, sides[1])
-            self.cnn.extend([nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()])  # type: ignore[arg-type]
+            self.cnn.extend([nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()])
             sides = [(side - k) // stride + 1 for side, k in zip(sides, kernel, strict=True)]
             channels = filters
         norms = [nn.LayerNorm(units)] if layer_norm else []
@@ -126,3 +129,9 @@ def extractor_for(
         images = [x for x in space.values() if is_image_space(x, normalized_image=normalized)]
         return usual if all(_suits_nature_cnn(x, normalized) for x in images) else CombinedFrames
     return usual
+
+
+def mixes_channel_orders(space: spaces.Space) -> bool:
+    """SB3's wrapper can turn all of a Dict's images, but not some of them."""
+    images = filter(is_image_space, by_key(space).values())
+    return len({*map(is_image_space_channels_first, images)}) > 1

@@ -5,6 +5,7 @@ from typing import Any
 from gymnasium import spaces
 
 from sb3_extras._checks import checked_net_arch
+from sb3_extras._networks.images import FrameCNN, extractor_for
 from sb3_extras._networks.normalizer import normalizable_keys
 from sb3_extras._networks.policy import ExtrasPolicy
 
@@ -34,20 +35,30 @@ def policy_options(
     return options | {"normalize_observations": True} if normalize else options
 
 
+def _has_unit_scale(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Box) and space.low.min() >= -1 and space.high.max() <= 1
+
+
 def should_normalize(
     wanted: bool | str,
     as_built: bool | None,
     policy_class: type,
     observation_space: spaces.Space,
     done_by_env: bool,
+    given: dict[str, Any] | None = None,
 ) -> bool:
-    is_able = issubclass(policy_class, ExtrasPolicy)
+    """:param given: the model's `policy_kwargs`."""
     if as_built is not None:
         if wanted not in ("auto", as_built):
             raise ValueError("normalize_observations cannot change: the networks depend on it")
         return as_built
     if wanted == "auto":
-        return is_able and not done_by_env and bool(normalizable_keys(observation_space))
-    if wanted and not is_able:
+        if not issubclass(policy_class, ExtrasPolicy) or done_by_env:
+            return False
+        # A filter would see one pattern differently at each pixel, if each had its own scale.
+        extractor = extractor_for(policy_class._default_extractor, observation_space, given or {})
+        is_scaled_frame = extractor is FrameCNN and _has_unit_scale(observation_space)
+        return not is_scaled_frame and bool(normalizable_keys(observation_space))
+    if wanted and not issubclass(policy_class, ExtrasPolicy):
         raise ValueError("normalize_observations needs one of sb3_extras' policies")
     return bool(wanted)
