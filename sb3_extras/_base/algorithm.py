@@ -11,7 +11,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.utils import get_parameters_by_name
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, is_vecenv_wrapped
 from typing_extensions import Self
 
 from sb3_extras import _checks as checks
@@ -22,6 +22,7 @@ from sb3_extras._base.keywords import explaining_keywords, refuse_models_keyword
 from sb3_extras._base.users_train import UsersTrain
 from sb3_extras._checks import Clip
 from sb3_extras._learning.steps import prefer_fused_adam
+from sb3_extras._networks.images import mixes_channel_orders
 from sb3_extras._networks.policy import ExtrasPolicy
 from sb3_extras._networks.policy_setup import policy_options, should_normalize
 from sb3_extras._networks.predictor import Predictor, refuse_unfit
@@ -87,6 +88,10 @@ class ExtrasAlgorithm(UsersTrain):
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
         if not isinstance(env, VecEnv):
             env = vectorized(env, verbose, monitor_wrapper)
+        if mixes_channel_orders(env.observation_space) and not is_vecenv_wrapped(
+            env, VecTransposeImage
+        ):
+            env = VecTransposeImage(env, skip=True)  # Our networks take either order.
         return UsersTrain._wrap_env(env, verbose, monitor_wrapper)
 
     def _check_spaces(self, holder: Any) -> None:
@@ -179,6 +184,7 @@ class ExtrasAlgorithm(UsersTrain):
             self.policy_class,
             self.observation_space,
             done_by_env=wrapper is not None and wrapper.norm_obs,
+            given=self.policy_kwargs,
         )
         options = policy_options(self.policy_class, self.policy_kwargs, as_built, normalize)
         refuse_models_keywords(self)
