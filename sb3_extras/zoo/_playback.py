@@ -9,7 +9,7 @@ from rl_zoo3.utils import get_model_path
 
 from sb3_extras._algorithms import ALGORITHMS
 from sb3_extras.zoo._command_line import command_line
-from sb3_extras.zoo._registration import add_to_tables
+from sb3_extras.zoo._registration import add_named_games, add_to_tables
 
 
 def enjoy(arguments: list[str]) -> None:
@@ -23,6 +23,7 @@ def record_video(arguments: list[str]) -> None:
 
 def _run_script(module: str, program: str, arguments: list[str]) -> None:
     add_to_tables()
+    add_named_games(arguments)
     with command_line(program, _with_local_model(program, arguments)):
         runpy.run_module(module, run_name="__main__")
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import gymnasium as gym
+
 from sb3_extras._algorithms import ALGORITHMS, SETTINGS_FOLDER
 from sb3_extras.zoo._search_spaces import CONVERTERS, SAMPLERS
 
@@ -55,6 +57,18 @@ def add_to_tables() -> None:
     utils.ALGOS.update({name: algorithm.cls for name, algorithm in ALGORITHMS.items()})
     hyperparams_opt.HYPERPARAMS_SAMPLER.update(SAMPLERS)
     hyperparams_opt.HYPERPARAMS_CONVERTER.update(CONVERTERS)
+
+
+def add_named_games(arguments: list[str]) -> None:
+    """MinAtar's ids need a call, and its import is slow, so they are added only for its games."""
+    if not any("MinAtar/" in each for each in arguments) or "MinAtar/Breakout-v0" in gym.registry:
+        return
+    try:
+        importlib.import_module("minatar.gym").register_envs()
+    except ModuleNotFoundError as error:
+        argparse.ArgumentParser("sb3-extras", usage=argparse.SUPPRESS).error(
+            f'{error}. For MinAtar, run in a clone of sb3-extras: pip install ".[minatar]"'
+        )
 
 
 @contextlib.contextmanager

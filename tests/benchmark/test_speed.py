@@ -2,11 +2,12 @@ import importlib.util
 import io
 import json
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from rich.console import Console
-from stable_baselines3 import HerReplayBuffer
+from stable_baselines3 import DQN, HerReplayBuffer
 from torch import nn, optim
 
 from sb3_extras import ACOff, Batch
@@ -14,12 +15,13 @@ from sb3_extras._benchmark.speed import changes, command, contest
 from sb3_extras._benchmark.speed.checkout import Checkout, read_checkout
 from sb3_extras._benchmark.speed.rltools_peer import rltools_settings
 from sb3_extras._benchmark.speed.tables import speed_up, table_of
-from sb3_extras._benchmark.speed.worker import microseconds_per_step
+from sb3_extras._benchmark.speed.worker import make_env, microseconds_per_step
 from sb3_extras._benchmark.speed.workloads import (
     LEARNING_STARTS,
     WORKLOADS,
     Workload,
     build_ours,
+    settings_for,
 )
 
 STORED = Path(__file__).parents[2] / "results" / "speed"
@@ -27,6 +29,7 @@ TINY = Workload("CartPole-v1", "DQN", "PERDQN", 8, 8, steps_per_round=8, buffer_
 
 # Another checkout, which has only the public class and notes how far it has trained.
 OTHER_PACKAGE = """
+from dataclasses import replace
 from pathlib import Path
 from stable_baselines3 import DQN
 
@@ -89,7 +92,8 @@ def test_stored_results_still_make_a_table(path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["W7"], "unknown part 'W7'"),
+        (["W0"], "unknown part 'W0'"),
+        (["W7", "--beside", "."], "--beside applies only to W1"),
         (["--rounds", "0"], "--rounds must be at least 1"),
         (["--warm-up", "-1"], "at least 0"),
         (["--peer-warm-up", "-1"], "at least 0"),
@@ -157,7 +161,7 @@ def test_peers_take_part_only_where_they_are_installed_and_apply(monkeypatch):
     assert with_peer("rltools") == with_peer("sbx") == []
     installed(monkeypatch, "rltools", "sbx")
     assert with_peer("rltools") == ["W3", "W4", "W5"]
-    assert with_peer("sbx") == [*WORKLOADS]
+    assert with_peer("sbx") == ["W1", "W2", "W3", "W4", "W5", "W6"]
 
 
 @pytest.mark.parametrize("name", ["W3", "W5"])
@@ -170,6 +174,23 @@ def test_rltools_gets_the_settings_of_our_model(name):
     assert theirs["ACTOR_TRAINING_INTERVAL"] == getattr(model, "policy_delay", 1)
     assert theirs["force_blas"]
     assert not theirs["enable_evaluation"]
+
+
+@pytest.mark.parametrize("name", ["W7", "W8"])
+def test_on_frames_stock_gets_our_default_network(name):
+    pytest.importorskip(WORKLOADS[name].game_package)
+    env = make_env(WORKLOADS[name].env)
+    stock = DQN(env=env, **settings_for(WORKLOADS[name], env) | {"buffer_size": 10})
+    ours = build_ours(WORKLOADS[name], policy_kwargs=None, buffer_size=10)
+    assert [p.shape for p in ours.q_net.parameters()] == [p.shape for p in stock.q_net.parameters()]
+
+
+def test_a_game_that_is_not_installed_is_left_out_or_refused(monkeypatch, capsys):
+    monkeypatch.setitem(WORKLOADS, "W7", replace(WORKLOADS["W7"], game_package="no_such_game"))
+    assert "W7" not in command._parse([]).parts
+    with pytest.raises(SystemExit, match="2"):
+        command.main(["W7"])
+    assert "W7 needs its game" in capsys.readouterr().err
 
 
 def test_a_model_that_skips_updates_is_not_timed():

@@ -1,3 +1,4 @@
+import importlib.util
 import pickle
 import re
 import runpy
@@ -12,6 +13,7 @@ from stable_baselines3 import DQN
 import sb3_extras.zoo
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3
 from sb3_extras.__main__ import main
+from sb3_extras.zoo._registration import add_named_games
 
 CASES = [
     ("acoff", "Pendulum-v1", ACOff),
@@ -195,6 +197,9 @@ def test_every_entry_builds_a_model_and_says_where_it_is_from(algo):
     for name in entries:
         if name == "atari" and "ale_py" not in sys.modules:
             continue
+        if name.startswith("MinAtar/") and not importlib.util.find_spec("minatar"):
+            continue
+        add_named_games([name])
         env = stand_ins.get(name, name)
         small = {"buffer_size": 10, "backend": "torch"}
         Path("entry.yml").write_text(yaml.safe_dump({env: entries[name] | small}))

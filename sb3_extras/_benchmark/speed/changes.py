@@ -127,7 +127,7 @@ def build(change: Change, *, ours: bool) -> OffPolicyAlgorithm:
         env: gym.Env = BitFlippingEnv(_BITS, continuous=workload.ours != "PERDQN")
     else:
         env = gym.make(workload.env)
-    settings: dict[str, Any] = {"policy": "MlpPolicy"} | settings_for(workload, env)
+    settings: dict[str, Any] = settings_for(workload, env)
     for more in copy.deepcopy((change.both, change.ours if ours else change.stock)):
         merged = settings["policy_kwargs"] | more.get("policy_kwargs", {})
         settings |= more | {"policy_kwargs": merged}

@@ -32,12 +32,17 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="sb3-extras benchmark speed",
         description="Run it on an idle machine. SBX, RLtools and cpprb take part if they are "
-        "installed.",
+        "installed, and so do the games of W7 and W8.",
     )
     every = [*WORKLOADS, "changes", *_SMALL_PARTS]
     add = parser.add_argument
     add("parts", nargs="*", help=f"of {', '.join(every)}; by default all but long")
-    add("--warm-up", type=int, default=10_000, help="steps that ours trains before timing")
+    add(
+        "--warm-up",
+        type=int,
+        default=10_000,
+        help="steps that ours trains before timing; in W8 at most 1000",
+    )
     add(
         "--peer-warm-up",
         type=int,
@@ -49,7 +54,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         "--beside",
         type=read_checkout,
         metavar="FOLDER",
-        help="another checkout of sb3_extras, to be timed in the same rounds of each workload",
+        help="another checkout of sb3_extras, to be timed in the same rounds of W1 to W6",
     )
     add("--out", type=Path, help="a folder for one JSON file per part")
     options = parser.parse_args(argv)
@@ -59,9 +64,13 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         options.peer_warm_up = min(options.warm_up, _PEER_WARM_UP)
     if options.rounds < 1 or min(options.warm_up, options.peer_warm_up) < 0:
         parser.error("--rounds must be at least 1, and --warm-up and --peer-warm-up at least 0")
-    options.parts = options.parts or _DEFAULT_PARTS
-    if options.beside and not WORKLOADS.keys() & options.parts:
-        parser.error(f"--beside applies only to {', '.join(WORKLOADS)}")
+    missing = [name for name, workload in WORKLOADS.items() if not workload.is_installed]
+    for part in filter(missing.__contains__, options.parts):
+        parser.error(f'{part} needs its game. In a clone, run: pip install ".[minatar,atari]"')
+    options.parts = options.parts or [part for part in _DEFAULT_PARTS if part not in missing]
+    on_vectors = [name for name, workload in WORKLOADS.items() if not workload.game_package]
+    if options.beside and not {*on_vectors} & {*options.parts}:
+        parser.error(f"--beside applies only to {', '.join(on_vectors)}")
     return options
 
 
@@ -87,7 +96,7 @@ def main(argv: Sequence[str]) -> int:
         print(f"Measuring {part}...", file=sys.stderr, flush=True)
         result: dict[str, Any] = {"format": SPEED_FORMAT, "part": part, "machine": machine}
         if part in WORKLOADS:
-            result["warm_up"] = options.warm_up
+            result["warm_up"] = WORKLOADS[part].warm_up(options.warm_up)
         try:
             result["figures"] = _measure(part, options)
         except WorkerFailed as error:

@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-import gymnasium as gym
-
 from sb3_extras._benchmark.machine import usable_cores
 from sb3_extras._benchmark.speed import worker
 from sb3_extras._benchmark.speed.checkout import Checkout
@@ -66,7 +64,7 @@ def _start(library: str, workload: Workload, folder: Path) -> Iterator[_Worker]:
         else:
             module = {"stock": "stable_baselines3", "sbx": "sbx"}.get(library, "sb3_extras")
             name = workload.ours if library in _VERSIONS else workload.stock
-            with gym.make(workload.env) as env:
+            with contextlib.closing(worker.make_env(workload.env)) as env:
                 started.send("sb3", module, name, workload.env, settings_for(workload, env))
         yield started
     finally:
@@ -95,14 +93,14 @@ def contestants_of(workload: Workload, beside: Checkout | None) -> dict[str, Con
         "torch": Contestant("ours", fewer, one, "torch"),
         "stock": Contestant("stock", fewer, one),
     }
-    if beside:
+    if beside and not workload.game_package:
         contestants[beside.label] = Contestant("beside", steps, one, "fused")
     contestants["fused"] = Contestant("ours", steps, one, "fused")
     if workload.has_rltools:
         contestants |= {build: Contestant(build, steps, one) for build in rltools_builds()}
     if len(cores) > 1:
         contestants["fused, two cores"] = Contestant("ours", steps, cores, "fused")
-    if importlib.util.find_spec("sbx"):
+    if importlib.util.find_spec("sbx") and not workload.game_package:
         contestants["sbx"] = Contestant("sbx", fewer, one)
     return contestants
 
@@ -120,7 +118,7 @@ def time_workload(
                 continue
             folder = beside.folder if beside and library == "beside" else _OUR_FOLDER
             workers[library] = stack.enter_context(_start(library, workload, folder))
-            steps = warm_up if library in _VERSIONS else peer_warm_up
+            steps = workload.warm_up(warm_up if library in _VERSIONS else peer_warm_up)
             least = LEARNING_STARTS + workload.burst
             workers[library].send("train", max(steps, least), [cores[index % len(cores)]])
         for started in workers.values():

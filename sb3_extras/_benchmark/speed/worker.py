@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_limits
 
 if TYPE_CHECKING:
     from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+    from stable_baselines3.common.vec_env import VecEnv
 
 
 def pin_to(cores: list[int]) -> None:
@@ -29,6 +30,19 @@ def pin_to(cores: list[int]) -> None:
     for thread in Path("/proc/self/task").glob("*"):
         with contextlib.suppress(ProcessLookupError):
             os.sched_setaffinity(int(thread.name), cores)
+
+
+def make_env(name: str) -> "gym.Env | VecEnv":
+    """An Atari game gets SB3's wrappers, and stacks of four frames."""
+    if name.startswith("MinAtar/") and name not in gym.registry:
+        importlib.import_module("minatar.gym").register_envs()
+    if "NoFrameskip" not in name:
+        return gym.make(name)
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    importlib.import_module("ale_py")  # Registers the games.
+    return VecFrameStack(make_atari_env(name, seed=0), 4)
 
 
 def _updates(model: "OffPolicyAlgorithm") -> int:
@@ -53,7 +67,7 @@ class Trainer:
 
     def __init__(self, module: str, name: str, env: str, settings: dict[str, Any]) -> None:
         algorithm = getattr(importlib.import_module(module), name)
-        self._model = algorithm("MlpPolicy", gym.make(env), **settings)
+        self._model = algorithm(env=make_env(env), **settings)
 
     def train(self, steps: int, cores: list[int]) -> None:
         pin_to(cores)

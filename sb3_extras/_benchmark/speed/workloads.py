@@ -1,6 +1,7 @@
 """The speed benchmark's workloads, and the equal settings that each library gets for them."""
 
 import importlib
+import importlib.util
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,11 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.torch_layers import NatureCNN
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_extras._benchmark.speed.worker import make_env
+from sb3_extras._networks.images import FrameCNN
 
 Figures = dict[str, list[float]]
 
@@ -26,6 +32,15 @@ class Workload:
     burst: int = 1
     buffer_size: int = 1_000_000
     has_rltools: bool = False
+    game_package: str | None = None  # For a workload on frames, with the default CNN.
+    longest_warm_up: int | None = None
+
+    @property
+    def is_installed(self) -> bool:
+        return self.game_package is None or bool(importlib.util.find_spec(self.game_package))
+
+    def warm_up(self, wanted: int) -> int:
+        return min(wanted, self.longest_warm_up or wanted)
 
 
 WORKLOADS = {
@@ -36,12 +51,34 @@ WORKLOADS = {
     "W5": Workload("Pendulum-v1", "SAC", "ACOff", 64, 128, 250, has_rltools=True),
     # A million of its transitions would take 5.6 GB in each process.
     "W6": Workload("Humanoid-v5", "SAC", "ACOff", 128, 128, 40, buffer_size=100_000),
+    "W7": Workload(
+        "MinAtar/Breakout-v0",
+        "DQN",
+        "PERDQN",
+        128,
+        32,
+        400,
+        buffer_size=100_000,
+        game_package="minatar",
+    ),
+    "W8": Workload(
+        "PongNoFrameskip-v4",
+        "DQN",
+        "PERDQN",
+        512,
+        32,
+        24,
+        buffer_size=10_000,
+        game_package="ale_py",
+        longest_warm_up=1000,
+    ),
 }
 
 
-def settings_for(workload: Workload, env: gym.Env) -> dict[str, Any]:
+def settings_for(workload: Workload, env: gym.Env | VecEnv) -> dict[str, Any]:
     """Every argument that the libraries share gets the same value, with one update per step."""
     settings: dict[str, Any] = {
+        "policy": "MlpPolicy",
         "learning_rate": RATE,
         "buffer_size": workload.buffer_size,
         "learning_starts": LEARNING_STARTS,
@@ -58,6 +95,14 @@ def settings_for(workload: Workload, env: gym.Env) -> dict[str, Any]:
     if workload.ours == "PERDQN":
         settings |= {"learning_rate": 5e-4, "tau": 1.0, "target_update_interval": 250}
         settings |= {"exploration_fraction": 0.1, "exploration_final_eps": 0.05}
+    if workload.game_package:
+        is_atari = workload.game_package == "ale_py"
+        settings |= {"policy": "CnnPolicy", "learning_rate": 1e-4 if is_atari else 2.5e-4}
+        settings["policy_kwargs"] = {
+            "features_extractor_class": NatureCNN if is_atari else FrameCNN,
+            "features_extractor_kwargs": {"features_dim": workload.width},
+            "net_arch": [],
+        }
     if workload.ours == "DelayedTD3":
         zeros = np.zeros(env.action_space.shape or ())
         settings["action_noise"] = NormalActionNoise(zeros, zeros + NOISE)
@@ -66,6 +111,6 @@ def settings_for(workload: Workload, env: gym.Env) -> dict[str, Any]:
 
 
 def build_ours(workload: Workload, **changes: Any) -> OffPolicyAlgorithm:
-    env = gym.make(workload.env)
+    env = make_env(workload.env)
     algorithm = getattr(importlib.import_module("sb3_extras"), workload.ours)
-    return algorithm("MlpPolicy", env, **settings_for(workload, env) | changes)
+    return algorithm(env=env, **settings_for(workload, env) | changes)

@@ -49,6 +49,33 @@ LunarLander-v3:
   exploration_final_eps: 0.02
   policy_kwargs: {dueling: true}
 
+# Carried over from the MinAtar paper's DQN, with Adam. The games have no time limit, and a
+# submarine that stays at the surface would never end an evaluation.
+MinAtar/Asterix-v0: &minatar
+  n_timesteps: 1_000_000
+  policy: CnnPolicy
+  env_kwargs: {max_episode_steps: 10_000}
+  learning_rate: 2.5e-4
+  buffer_size: 100_000
+  learning_starts: 5_000
+  batch_size: 32
+  train_freq: 1
+  target_update_interval: 1_000
+  exploration_fraction: 0.1
+  exploration_final_eps: 0.1
+
+# Carried over: as for Asterix.
+MinAtar/Breakout-v0: *minatar
+
+# Carried over: as for Asterix.
+MinAtar/Freeway-v0: *minatar
+
+# Carried over: as for Asterix.
+MinAtar/Seaquest-v0: *minatar
+
+# Carried over: as for Asterix.
+MinAtar/SpaceInvaders-v0: *minatar
+
 # Carried over from the zoo's DQN settings.
 atari:
   n_timesteps: 10_000_000
