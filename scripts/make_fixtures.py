@@ -56,6 +56,10 @@ def new_model(cls: Any, env: Any, options: dict[str, Any]) -> Any:
 
 def write_run(folder: Path, cls: Any, env: str, options: dict[str, Any]) -> None:
     model = new_model(cls, env, options)
+    if with_demonstrations := hasattr(model, "load_demonstrations"):  # Since format 2.
+        model.bc_coef = 0.5
+        model.load_demonstrations(new_model(cls, env, {"seed": 1}).learn(8).replay_buffer)
+        model.pretrain(2)
     stop = ConvertCallback(lambda *_: model.num_timesteps < 30)
     model.learn(40, [ResumableCheckpoint(folder), stop])
     model.save(folder / "model")
@@ -69,6 +73,9 @@ def write_run(folder: Path, cls: Any, env: str, options: dict[str, Any]) -> None
         "priorities": np.array(getattr(model.replay_buffer, "priorities", [])).tolist(),
         "updates": model._n_updates,
     }
+    if with_demonstrations:
+        expected["bc_coef"] = model.bc_coef
+        expected["demonstrations"] = model.stored_demonstrations().observations.tolist()
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
 
 

@@ -64,8 +64,11 @@ class Masked(Random):
             [np.arange(n) != f for n, f in zip(self.choices, self.forbidden, strict=True)]
         )
 
+    def allows(self, action):
+        return (action - self.action_space.start != self.forbidden).all()
+
     def step(self, action):
-        assert (action - self.action_space.start != self.forbidden).all(), "an illegal action"
+        assert self.allows(action), "an illegal action"
         *outcome, info = super().step(action)
         return *outcome, {"action_mask": self.action_masks()} if self.tells_last_mask else info
 
@@ -121,6 +124,30 @@ def small(cls, env=None, policy=None, policy_kwargs=None, **kwargs):
         policy_kwargs={"net_arch": [16, 16], **(policy_kwargs or {})},
         **settings | kwargs,
     )
+
+
+def logged(env, steps, policy=None):
+    """What a user's own loop would record, as the mapping that `load_demonstrations` takes."""
+    rows, (observation, _) = [], env.reset(seed=7)
+    env.action_space.seed(7)
+    for _ in range(steps):
+        row = {"observations": observation}
+        if is_masked := hasattr(env, "action_masks"):
+            row["action_masks"] = env.action_masks()
+        action = policy(observation) if policy else env.action_space.sample()
+        while is_masked and not env.allows(action):
+            action = env.action_space.sample()
+        observation, reward, terminated, truncated, _ = env.step(action)
+        row |= {"actions": action, "rewards": reward, "next_observations": observation}
+        row |= {"terminations": terminated, "truncations": truncated}
+        rows.append(row | ({"next_action_masks": env.action_masks()} if is_masked else {}))
+        if terminated or truncated:
+            observation, _ = env.reset()
+    columns = {name: [row[name] for row in rows] for name in rows[0]}
+    return {
+        name: values if isinstance(values[0], dict | tuple) else np.array(values)
+        for name, values in columns.items()
+    }
 
 
 def without_learn(model):

@@ -39,7 +39,7 @@ def assert_acts_as_it_did(actor, folder):
 
 
 def test_every_format_has_its_fixtures():
-    assert [path.name for path in FORMATS] == ["format1"]
+    assert [path.name for path in FORMATS] == ["format1", "format2"]
 
 
 @each_format
@@ -113,6 +113,9 @@ def test_checkpoint(root, cls, backend, tmp_path):
         model = cls.resume(tmp_path, expected["env"], comparison, backend=backend)
     assert model.num_timesteps == 40
     assert model.replay_buffer.observations[16:, 0].tolist() == expected["observations"][16:]
+    shown = model.stored_demonstrations()
+    assert (shown and shown.observations.tolist()) == expected.get("demonstrations")
+    assert (model.demonstration_share, model.bc_coef) == (0.5, expected.get("bc_coef", 1))
     assert comparison.adam_steps
     for name, step in comparison.adam_steps.items():
         assert model.get_parameters()[name]["state"][0]["step"] > step > 0

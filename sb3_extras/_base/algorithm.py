@@ -59,6 +59,8 @@ class ExtrasAlgorithm(UsersTrain):
         normalize_observations: bool | str,
         max_grad_norm: Clip,
         max_grad_value: Clip,
+        demonstration_share: float,
+        bc_coef: float,
         **stock: Any,
     ) -> None:
         """:param stock: the arguments of SB3's `OffPolicyAlgorithm`."""
@@ -75,6 +77,7 @@ class ExtrasAlgorithm(UsersTrain):
         self.normalize_observations = normalize_observations
         self.max_grad_norm = checks.copy_containers(max_grad_norm)
         self.max_grad_value = checks.copy_containers(max_grad_value)
+        self.demonstration_share, self.bc_coef = demonstration_share, bc_coef
         del self.replay_buffer  # Uncovers the property, which allocates on first use.
         self._device_was_auto = stock["device"] == "auto"
         self._mid_step = False
@@ -126,6 +129,7 @@ class ExtrasAlgorithm(UsersTrain):
         checks.check_choice(
             "normalize_observations", self.normalize_observations, (True, False, "auto")
         )
+        self._check_imitation()
         if isinstance(self.train_freq, list):
             self.train_freq = tuple(self.train_freq)
         self._convert_train_freq()

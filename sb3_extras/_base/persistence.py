@@ -22,6 +22,7 @@ from sb3_extras._acting import env_state
 from sb3_extras._acting.collector import Collector
 from sb3_extras._networks.normalizer import RunningMoments
 from sb3_extras._replay import setup as replay_setup
+from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._saving import checkpoint, checkpoint_file, model_file
 from sb3_extras._saving.checkpoint_file import RunPosition
 from sb3_extras._saving.files import Target, reading, replacing, unpickle
@@ -40,15 +41,20 @@ class Persistence(OffPolicyAlgorithm):
 
     _collector: Collector
     _cleanups: contextlib.ExitStack
+    _demonstrations: UniformReplayBuffer | None = None
     _began_as_stock = False
     _had_vec_normalize: bool | None = None  # None until a `learn`, or a file, has told.
 
     def _diverged(self, cause: str) -> ValueError:
         raise NotImplementedError
 
+    def _adopt_demonstrations(self, stored: UniformReplayBuffer) -> None:
+        raise NotImplementedError
+
     def _excluded_save_params(self) -> list[str]:
         derived = ["_actions", "_backend", "_collector", "_cleanups", "_own_schedules"]
-        return [*super()._excluded_save_params(), *self._aliases, *derived, "_device_was_auto"]
+        derived += ["_device_was_auto", "_demonstrations"]
+        return [*super()._excluded_save_params(), *self._aliases, *derived]
 
     def save(
         self,
@@ -192,6 +198,10 @@ class Persistence(OffPolicyAlgorithm):
         """The actions that are being repeated, and for how much longer."""
         return vars(self._collector.holds)
 
+    def stored_demonstrations(self) -> UniformReplayBuffer | None:
+        """What `load_demonstrations` has kept."""
+        return self._demonstrations
+
     def check_weights(self) -> None:
         """Raises a `ValueError` if training has diverged."""
         if not all(parameter.isfinite().all() for parameter in self.policy.parameters()):
@@ -220,6 +230,8 @@ class Persistence(OffPolicyAlgorithm):
             env = env_state.rebuild(env, n_envs, run["env"])
         model = cls.load(file, env, force_reset=False, **kwargs)
         model._adopt_buffer(checkpoint_file.read_buffer(file), truncate_last_trajectory=False)
+        if (stored := checkpoint_file.read_demonstrations(file)) is not None:
+            model._adopt_demonstrations(stored)
         model._restore_episodes(run)
         if (
             logger := checkpoint.reopened_logs(run, model.num_timesteps, model.verbose)

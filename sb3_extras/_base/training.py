@@ -42,6 +42,8 @@ class Training(Persistence):
     backend: str
     prioritized_replay: bool | str
     priority_beta: float | None
+    demonstration_share: float = 0.5
+    bc_coef: float = 1.0
     max_grad_norm: Clip
     max_grad_value: Clip
     _actions: ActionFormat
@@ -104,7 +106,7 @@ class Training(Persistence):
 
     def _fuses(self) -> bool:
         shared = self.backend, self.policy, self._generator, self._optimizers(), self._update
-        return self._backend.fuses((shared, self._settings()), self._job)
+        return self._backend.fuses((shared, self._settings(), not self.bc_coef), self._job)
 
     def _setup_lr_schedule(self) -> None:
         self._own_schedules: dict[str, Schedule] = {}

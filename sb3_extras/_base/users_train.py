@@ -1,15 +1,16 @@
 """The part of the base class that keeps the normaliser fitted under a subclass's own `train`."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from sb3_extras._base.rollouts import Rollouts
+from sb3_extras._base.demonstrating import Demonstrating
 from sb3_extras._networks.normalizer import Undo
 from sb3_extras._saving.model_file import global_generators_seeded
 
 
-class UsersTrain(Rollouts):
+class UsersTrain(Demonstrating):
     """A `train` written for SB3 samples the buffer itself, and knows nothing of the normaliser."""
 
     _fitted_ahead: Undo | None = None  # Set while a subclass's `train` runs.
@@ -38,6 +39,24 @@ class UsersTrain(Rollouts):
             self._fitted_ahead, self._train_reaches_ours = [], True
         super().train(gradient_steps, batch_size)
 
+    @contextlib.contextmanager
+    def _demonstrations_in_use(self) -> Iterator[None]:
+        """Refuses a `train` that updates, or fails on an empty buffer, without coming to ours."""
+        feed: Any = self._feed
+        draws, updates = feed.n_draws, self._n_updates
+        refusal = ValueError(
+            f"{type(self).__name__}.train samples the replay buffer itself, so it would ignore the "
+            "demonstrations. Call super().train, and override td_loss or actor_loss."
+        )
+        try:
+            yield
+        except ValueError as error:
+            if feed.n_draws == draws and not self.replay_buffer.size():
+                raise refusal from error
+            raise
+        if feed.n_draws == draws and self._n_updates > updates:
+            raise refusal
+
 
 def _fitting_ahead(train: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(train)
@@ -46,7 +65,10 @@ def _fitting_ahead(train: Callable[..., Any]) -> Callable[..., Any]:
             return train(self, *args, **kwargs)
         self._fitted_ahead = self._fit_ahead()
         try:
-            return train(self, *args, **kwargs)
+            if self._demonstrations is None:
+                return train(self, *args, **kwargs)
+            with self._demonstrations_in_use():
+                return train(self, *args, **kwargs)
         finally:
             del self._fitted_ahead
 

@@ -23,6 +23,7 @@ class Batch(NamedTuple):
     :param next_action_masks: those of `next_observations`.
     :param noise: the random numbers for `td_loss`, or None if it needs none.
     :param actor_noise: the random numbers for `actor_loss`, or None if it needs none.
+    :param is_demonstration: a column, True for each logged row, or None if the batch has none.
     """
 
     observations: PyTorchObs
@@ -35,6 +36,7 @@ class Batch(NamedTuple):
     next_action_masks: Tensor | None = None
     noise: Tensor | None = None
     actor_noise: Tensor | None = None
+    is_demonstration: Tensor | None = None
 
 
 def map_fields(function: Callable[[Any], Any], fields: Any) -> list[Any]:

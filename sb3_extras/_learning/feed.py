@@ -81,7 +81,8 @@ class Feed:
                 room[...] = values
             elif room is not values:
                 self._noise[index] = values
-                self.batch = Batch(*self.batch[:8], *map_fields(torch.from_numpy, self._noise))
+                for_critic, for_actor = map_fields(torch.from_numpy, self._noise)
+                self.batch = self.batch._replace(noise=for_critic, actor_noise=for_actor)
 
     def rewards_per_step(self, buffer: ReplayBuffer) -> np.ndarray:
         """Each row's return over the steps that it spans, which does not grow with `n_steps`."""

@@ -41,6 +41,8 @@ class Checkpointable(Protocol):
 
     def held_actions(self) -> dict[str, Any]: ...
 
+    def stored_demonstrations(self) -> ReplayBuffer | None: ...
+
     def check_weights(self) -> None: ...
 
 
@@ -86,6 +88,11 @@ class ResumableCheckpoint(BaseCallback):
         checkpoint_file.discard_drafts(file, written=None)
 
     def _on_training_start(self) -> None:
+        if "gradient_steps" in self.locals and "total_timesteps" not in self.locals:
+            raise ValueError(
+                "ResumableCheckpoint counts env steps, and pretrain takes none. Pass it to learn, "
+                "or call save between several calls of pretrain."
+            )
         self._saved_at, self._running = None, True
         self._learner.when_learn_ends(self._stop_running)
         if threading.current_thread() is threading.main_thread():
@@ -127,7 +134,8 @@ class ResumableCheckpoint(BaseCallback):
             learner.check_weights()
             run = self._describe_run()
             self.model.save(saved_model)
-            checkpoint_file.write(file, saved_model, run, learner.replay_buffer)
+            buffers = learner.replay_buffer, learner.stored_demonstrations()
+            checkpoint_file.write(file, saved_model, run, *buffers)
             checkpoint_file.discard_drafts(file, written=learner.run_position())
             self._saved_at = self.model.num_timesteps
         if self.verbose:

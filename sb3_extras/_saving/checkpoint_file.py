@@ -1,4 +1,4 @@
-"""A checkpoint's format: an SB3 model file with the run and the buffer as further members."""
+"""A checkpoint's format: an SB3 model file with the run and the buffers as further members."""
 
 import io
 import os
@@ -12,10 +12,11 @@ import cloudpickle
 from sb3_extras._saving import model_file
 from sb3_extras._saving.files import discard, drafts_beside, replacing
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
 FILE_NAME = "checkpoint.zip"
 
 _RUN, _BUFFER, _VERSION = "run.pkl", "replay_buffer.pkl", "checkpoint_format"
+_DEMONSTRATIONS = "demonstrations.pkl"  # Since format 2, if the model has any.
 
 
 class Run(TypedDict):
@@ -39,7 +40,9 @@ class RunPosition(NamedTuple):
         return self.run_id == other.run_id and self.n_updates >= other.n_updates
 
 
-def write(file: Path, saved_model: io.BytesIO, run: Run, buffer: object) -> None:
+def write(
+    file: Path, saved_model: io.BytesIO, run: Run, buffer: object, demonstrations: object
+) -> None:
     with replacing(file, "zip") as stream, zipfile.ZipFile(stream, "w") as archive:
         with zipfile.ZipFile(saved_model) as members:
             for name in members.namelist():
@@ -49,6 +52,9 @@ def write(file: Path, saved_model: io.BytesIO, run: Run, buffer: object) -> None
             pickle.dump(run, member, protocol=5)
         with archive.open(_BUFFER, "w", force_zip64=True) as member:
             cloudpickle.dump(buffer, member, protocol=5)  # A function may have defined its class.
+        if demonstrations is not None:
+            with archive.open(_DEMONSTRATIONS, "w", force_zip64=True) as member:
+                pickle.dump(demonstrations, member, protocol=5)
 
 
 def discard_drafts(file: Path, written: RunPosition | None) -> None:
@@ -102,6 +108,12 @@ def read_run(file: Path) -> Run:
 
 def read_buffer(file: Path) -> object:
     return _read(file, _BUFFER)
+
+
+def read_demonstrations(file: Path) -> Any:
+    with zipfile.ZipFile(file) as archive:
+        has_any = _DEMONSTRATIONS in archive.namelist()
+    return _read(file, _DEMONSTRATIONS) if has_any else None
 
 
 def _read(file: Path, member: str) -> Any:

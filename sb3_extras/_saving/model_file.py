@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import torch
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2  # Adds demonstration_share and bc_coef. Older files get their defaults.
 
 _STOCK_BUFFERS = "stable_baselines3.common.buffers"
 # They stayed in a stock model that an older release loaded and saved again.

@@ -110,6 +110,8 @@ class ACOff(Update):
         normalize_observations: bool | str = "auto",
         max_grad_norm: Clip = None,
         max_grad_value: Clip = None,
+        demonstration_share: float = 0.5,
+        bc_coef: float = 1.0,
         qf_learning_rate: Rate | None = None,
         log_std_learning_rate: Rate | None = None,
         baseline: str | None = "value",
@@ -153,6 +155,8 @@ class ACOff(Update):
             normalize_observations=normalize_observations,
             max_grad_norm=max_grad_norm,
             max_grad_value=max_grad_value,
+            demonstration_share=demonstration_share,
+            bc_coef=bc_coef,
         )
         self.ent_coef = ent_coef
         self.target_update_interval = target_update_interval

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from sb3_extras._base.algorithm import ExtrasAlgorithm
 from sb3_extras._learning.batch import Batch
+from sb3_extras._learning.imitation import likelihood_loss, unsquashed
 from sb3_extras._learning.losses import critic_losses, td_target, weighted_mean
 from sb3_extras._learning.steps import live
 from sb3_extras._learning.updater import Metrics
@@ -72,14 +73,17 @@ class Update(ExtrasAlgorithm):
 
         judged = self._judgement = self._judge(batch)
         try:
-            metrics["actor_loss"] = self.actor_loss(batch)
+            actor_loss = metrics["actor_loss"] = self.actor_loss(batch)
         finally:
             del self._judgement
+        if self._imitates(batch):
+            metrics["bc_loss"] = live(lambda: self.bc_coef) * self._imitation_loss(judged)
+            actor_loss = actor_loss + metrics["bc_loss"]
         metrics |= self._describe(judged)
         if self.baseline == "value":
             metrics["value_loss"] = functional.mse_loss(judged.baseline, judged.expected)
             self._step("value_net", metrics["value_loss"])
-        self._step("actor", metrics["actor_loss"])
+        self._step("actor", actor_loss)
 
         if isinstance(self.ent_coef, str):
             excess = judged.entropy.detach() - self._entropy_target(judged.distribution)
@@ -119,6 +123,13 @@ class Update(ExtrasAlgorithm):
         log_probs = judged.distribution.log_prob(judged.draws)
         score_loss = losses.score_function_loss(log_probs, judged.advantages, judged.shares)
         return score_loss - judged.ent_coef * judged.entropy
+
+    def _imitation_loss(self, judged: _Judgement) -> Tensor:
+        actions, rows = judged.batch.actions, judged.batch.is_demonstration
+        assert rows is not None
+        draws = unsquashed(actions, self._actions.n_amounts)[:, None]
+        unit = 1.0 if self.normalize_advantage else judged.advantage_std
+        return likelihood_loss(judged.distribution.log_prob(draws), rows, unit)
 
     def _judge(self, batch: Batch) -> _Judgement:
         distribution = self.actor(batch.observations, batch.action_masks)

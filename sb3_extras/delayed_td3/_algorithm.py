@@ -16,6 +16,7 @@ from sb3_extras._base.algorithm import ExtrasAlgorithm, explaining_keywords
 from sb3_extras._checks import Clip, Rate, check_number, whole_number
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.feed import Noise
+from sb3_extras._learning.imitation import action_slope, distance_loss
 from sb3_extras._learning.losses import critic_losses, weighted_mean
 from sb3_extras._learning.steps import live
 from sb3_extras._learning.updater import Metrics
@@ -89,6 +90,8 @@ class DelayedTD3(ExtrasAlgorithm):
         normalize_observations: bool | str = False,
         max_grad_norm: Clip = None,
         max_grad_value: Clip = None,
+        demonstration_share: float = 0.5,
+        bc_coef: float = 1.0,
         qf_learning_rate: Rate | None = None,
     ) -> None:
         super().__init__(
@@ -123,6 +126,8 @@ class DelayedTD3(ExtrasAlgorithm):
             normalize_observations=normalize_observations,
             max_grad_norm=max_grad_norm,
             max_grad_value=max_grad_value,
+            demonstration_share=demonstration_share,
+            bc_coef=bc_coef,
         )
         self.policy_delay = policy_delay
         self.target_policy_noise = target_policy_noise
@@ -168,8 +173,11 @@ class DelayedTD3(ExtrasAlgorithm):
         metrics = {"critic_loss": weighted_mean(losses, batch.weights)}
         self._step("critic", metrics["critic_loss"])
         if is_due:
-            metrics["actor_loss"] = self.actor_loss(batch)
-            self._step("actor", metrics["actor_loss"])
+            loss = metrics["actor_loss"] = self.actor_loss(batch)
+            if self._imitates(batch):
+                metrics["bc_loss"] = live(lambda: self.bc_coef) * self._imitation_loss(batch)
+                loss = loss + metrics["bc_loss"]
+            self._step("actor", loss)
             self._polyak_update(self.critic, self.critic_target)
             self._polyak_update(self.actor, self.actor_target)
         return td_errors, metrics
@@ -195,3 +203,9 @@ class DelayedTD3(ExtrasAlgorithm):
     def actor_loss(self, batch: Batch) -> Tensor:
         """The deterministic policy gradient, through the first critic. It may be overridden."""
         return -self.critic.q1_forward(batch.observations, self.actor(batch.observations)).mean()
+
+    def _imitation_loss(self, batch: Batch) -> Tensor:
+        assert batch.is_demonstration is not None
+        chosen = self.actor(batch.observations)
+        slope = action_slope(lambda at: self.critic.q1_forward(batch.observations, at), chosen)
+        return distance_loss(chosen, batch.actions, batch.is_demonstration, slope)

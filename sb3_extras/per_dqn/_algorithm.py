@@ -18,7 +18,9 @@ from sb3_extras._base.algorithm import ExtrasAlgorithm, explaining_keywords
 from sb3_extras._checks import Clip, Rate, check_choice, check_number, is_library_code, whole_number
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.feed import Noise
+from sb3_extras._learning.imitation import margin_loss
 from sb3_extras._learning.losses import huber, weighted_mean
+from sb3_extras._learning.steps import live
 from sb3_extras._learning.updater import Metrics
 from sb3_extras._networks.policy import ExtrasPolicy
 from sb3_extras.per_dqn._losses import best_legal, categorical_target, double_q_target, of_actions
@@ -91,6 +93,8 @@ class PERDQN(ExtrasAlgorithm):
         random_steps: int | None = None,
         normalize_observations: bool | str = False,
         max_grad_value: Clip = None,
+        demonstration_share: float = 0.5,
+        bc_coef: float = 1.0,
         double_q: bool = True,
         ez_greedy: bool = False,
     ) -> None:
@@ -127,6 +131,8 @@ class PERDQN(ExtrasAlgorithm):
             random_steps=random_steps,
             normalize_observations=normalize_observations,
             max_grad_value=max_grad_value,
+            demonstration_share=demonstration_share,
+            bc_coef=bc_coef,
         )
         self.target_update_interval = target_update_interval
         self.exploration_fraction = exploration_fraction
@@ -210,9 +216,21 @@ class PERDQN(ExtrasAlgorithm):
     def _on_step(self) -> None:
         self._n_calls += 1
         if self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
-            self._run_recorded("target", lambda: self._polyak_update(self.q_net, self.q_net_target))
+            self._update_target()
         self.exploration_rate = self.exploration_schedule(self._current_progress_remaining)
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
+
+    def _update_target(self) -> None:
+        self._run_recorded("target", lambda: self._polyak_update(self.q_net, self.q_net_target))
+
+    def _on_pretraining_step(self) -> None:
+        """With no env steps to count, the target follows the updates."""
+        super()._on_pretraining_step()
+        if self._n_updates % self.target_update_interval == 0:
+            self._update_target()
+        schedule = self.exploration_schedule
+        if type(schedule) is LinearSchedule and schedule.start == 1:  # A random warm-up too.
+            schedule.start = self.exploration_initial_eps = self.exploration_final_eps
 
     def _settings(self) -> tuple[Any, ...]:
         return self.q_net, self.q_net_target, self.td_loss, self.double_q
@@ -223,9 +241,13 @@ class PERDQN(ExtrasAlgorithm):
     def _update(self, batch: Batch, is_due: bool) -> tuple[Tensor, Metrics]:
         with with_noise(noisy_layers(self.q_net, self.q_net_target), batch.noise):
             losses, td_errors = self.td_loss(batch)
-        loss = weighted_mean(losses, batch.weights)
+            loss = weighted_mean(losses, batch.weights)
+            metrics = {"loss": loss}
+            if self._imitates(batch):
+                metrics["bc_loss"] = live(lambda: self.bc_coef) * self._imitation_loss(batch, loss)
+                loss = loss + metrics["bc_loss"]
         self._step("q_net", loss)
-        return td_errors, {"loss": loss}
+        return td_errors, metrics
 
     def td_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Each transition's loss and TD error, as columns. Override it for another loss.
@@ -234,14 +256,24 @@ class PERDQN(ExtrasAlgorithm):
         """
         if getattr(self.q_net, "n_atoms", 1) > 1:
             return self._categorical_loss(batch)
-        with torch.no_grad():
-            next_target = self.q_net_target(batch.next_observations)
-            chooser = self.q_net(batch.next_observations) if self.double_q else next_target
-            targets = double_q_target(
-                batch.rewards, batch.discounts, chooser, next_target, batch.next_action_masks
-            )
+        targets = self._value_targets(batch)
         errors = self.q_net(batch.observations).gather(1, batch.actions) - targets
         return huber(errors), errors
+
+    @torch.no_grad()
+    def _value_targets(self, batch: Batch) -> Tensor:
+        next_target = self.q_net_target(batch.next_observations)
+        chooser = self.q_net(batch.next_observations) if self.double_q else next_target
+        return double_q_target(
+            batch.rewards, batch.discounts, chooser, next_target, batch.next_action_masks
+        )
+
+    def _imitation_loss(self, batch: Batch, td_loss: Tensor) -> Tensor:
+        """On expected values, whatever `td_loss` compares."""
+        assert batch.is_demonstration is not None
+        values, rows = self.q_net(batch.observations), batch.is_demonstration
+        errors = values.gather(1, batch.actions) - self._value_targets(batch)
+        return margin_loss(values, batch.actions, batch.action_masks, rows, errors, td_loss)
 
     def _categorical_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         atoms = self.q_net.atoms

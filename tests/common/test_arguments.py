@@ -67,6 +67,8 @@ def test_unsupported_spaces(cls, env, advice):
                 "priority_alpha": 0.5,
                 "action_noise": "ou",
                 "policy_delay": 0,
+                "demonstration_share": 1.5,
+                "bc_coef": -1,
             }.items()
         ],
         (DelayedTD3, {"priority_beta": 0.5, "prioritized_replay": "lap"}),

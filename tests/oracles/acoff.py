@@ -6,6 +6,7 @@ import torch
 from torch.distributions import Categorical, Normal
 from torch.nn.functional import one_hot
 
+from tests.oracles import imitation
 from tests.oracles.learner import normal
 
 
@@ -27,6 +28,10 @@ class Gaussian:
         # The slope of tanh is 1 / cosh² (Haarnoja 2018).
         entropy = (self.normal.entropy() - 2 * unsquashed.cosh().log()).sum(2).mean()
         return unsquashed.detach().tanh(), log_chances, 1 / count, entropy
+
+    def log_chances(self, actions):
+        """Of the values before tanh."""
+        return self.normal.log_prob(imitation.unsquash(actions)[:, None]).sum((1, 2))
 
 
 class Choices:
@@ -55,6 +60,9 @@ class Choices:
         entropy = sum(part.entropy() for part in self.parts).mean()
         return torch.stack(chosen, 2), log_chances, shares, entropy
 
+    def log_chances(self, actions):
+        return sum(p.log_prob(actions[:, [i]].long())[:, 0] for i, p in enumerate(self.parts))
+
 
 class Both:
     def __init__(self, gaussian, choices):
@@ -70,6 +78,10 @@ class Both:
         pair = torch.arange(count) % n_pairs
         actions = torch.cat([amounts, chosen[:, pair].double()], 2)
         return actions, of_amounts + of_choices[:, pair], share, entropy + more_entropy
+
+    def log_chances(self, actions):
+        amounts, chosen = actions.tensor_split([self.normal.loc.shape[2]], dim=1)
+        return self.gaussian.log_chances(amounts) + self.choices.log_chances(chosen)
 
 
 def actor(learner, states, masks):
@@ -136,6 +148,11 @@ def update(learner, rows, generator):
     logged |= {"actor_loss": loss, "entropy": entropy, "ent_coef": torch.tensor(weight)}
     if settings.n_amounts:
         logged["std"] = policy.normal.scale.mean()
+    if rows.shown:
+        unit = 1 if settings.normalize_advantage else logged["advantage_std"].detach()
+        term = imitation.likelihood(rows, policy.log_chances(rows.actions), unit)
+        logged["bc_loss"] = settings.bc_coef * term
+        loss = loss + logged["bc_loss"]
     learner.minimize(loss, "actor", "pi", {"actor.log_std": settings.log_std_learning_rate})
 
     if tuned:  # Haarnoja 2018, over the weight's logarithm.

@@ -4,6 +4,7 @@ import math
 
 import torch
 
+from tests.oracles import imitation
 from tests.oracles.learner import huber, normal
 
 
@@ -36,9 +37,12 @@ def update(learner, rows, generator):
             result = value[:, None, :] + result - result.mean(1, keepdim=True)
         return result
 
+    def expected(result):
+        return (result.softmax(-1) * atoms).sum(-1) if n_atoms > 1 else result[..., 0]
+
     with torch.no_grad():
-        choices = outputs("q_net" if settings.double_q else "q_net_target", rows.next_states)
-        choices = (choices.softmax(2) * atoms).sum(2) if n_atoms > 1 else choices[:, :, 0]
+        chooser = "q_net" if settings.double_q else "q_net_target"
+        choices = expected(outputs(chooser, rows.next_states))
         if rows.next_masks is not None:
             choices[~rows.next_masks] = -math.inf
         following = outputs("q_net_target", rows.next_states)[each, choices.argmax(1)]
@@ -50,6 +54,11 @@ def update(learner, rows, generator):
     else:
         errors = rows.rewards + rows.discounts * following[:, 0] - taken[:, 0]
         losses = huber(errors)
-    loss = (learner.importance(rows.indices) * losses).mean()
-    learner.minimize(loss, "q_net", "qf")
-    return errors.detach(), {"loss": loss}
+    logged = {"loss": (learner.importance(rows) * losses).mean()}
+    if rows.shown:
+        misses = rows.rewards + rows.discounts * expected(following) - expected(taken)
+        values = expected(outputs("q_net", rows.states))
+        term = imitation.margin(rows, values, misses, logged["loss"])
+        logged["bc_loss"] = settings.bc_coef * term
+    learner.minimize(sum(logged.values()), "q_net", "qf")
+    return errors.detach(), logged

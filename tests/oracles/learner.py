@@ -74,17 +74,17 @@ class Learner:
         """Fit every critic to the targets. LAP (Fujimoto 2020) takes the Huber loss."""
         errors = torch.stack(values) - targets.detach()
         losses = huber(errors) if self.settings.prioritized_replay == "lap" else errors**2
-        loss = (self.importance(rows.indices) * losses.sum(0)).mean()
+        loss = (self.importance(rows) * losses.sum(0)).mean()
         self.minimize(loss, prefix, "qf")
         return loss, errors.detach().abs().amax(0)
 
-    def importance(self, indices):
-        """Schaul 2016, over the batch's largest weight."""
+    def importance(self, rows):
+        """Schaul 2016, over the batch's largest weight. Demonstrations have the weight 1."""
         if self.settings.prioritized_replay is not True:
             return 1
-        chances = self.priorities[indices] / self.priorities.sum()
+        chances = self.priorities[rows.indices] / self.priorities.sum()
         weights = (len(self.priorities) * chances) ** -self.settings.beta
-        return weights / weights.max()
+        return torch.cat([torch.ones(rows.shown), weights / weights.max()])
 
     def prioritize(self, indices, errors):
         for index, error in zip(indices, errors.abs().tolist(), strict=True):

@@ -2,6 +2,7 @@
 
 import torch
 
+from tests.oracles import imitation
 from tests.oracles.learner import normal
 
 
@@ -28,8 +29,12 @@ def update(learner, rows, generator):
     logged = {"critic_loss": loss}
 
     if learner.n_updates % settings.policy_delay == 0:
-        logged["actor_loss"] = -values("critic", rows.states, act("actor", rows.states))[0].mean()
-        learner.minimize(logged["actor_loss"], "actor", "pi")
+        chosen = act("actor", rows.states)
+        logged["actor_loss"] = -values("critic", rows.states, chosen)[0].mean()
+        if rows.shown:
+            term = imitation.distance(rows, chosen, lambda at: values("critic", rows.states, at)[0])
+            logged["bc_loss"] = settings.bc_coef * term
+        learner.minimize(logged["actor_loss"] + logged.get("bc_loss", 0), "actor", "pi")
         learner.polyak("critic")
         learner.polyak("actor")
     return errors, logged

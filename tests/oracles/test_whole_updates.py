@@ -22,7 +22,7 @@ ORACLES = {PERDQN: dqn, DelayedTD3: td3, OUDDPG: td3, ACOff: acoff}
 # The oracle reads its settings from here, and never from the model.
 COMMON = {"learning_rate": 0.01, "tau": 0.2, "gamma": 0.9, "n_steps": 1, "batch_size": 16}
 COMMON |= {"prioritized_replay": False, "priority_alpha": None, "normalize_observations": False}
-COMMON |= {"max_grad_norm": None, "max_grad_value": None}
+COMMON |= {"max_grad_norm": None, "max_grad_value": None, "demonstration_share": 0, "bc_coef": 0.7}
 ARGUMENTS = {
     PERDQN: {"double_q": True, "target_update_interval": 1},
     DelayedTD3: {"policy_delay": 2, "target_policy_noise": 0.4, "target_noise_clip": 0.5},
@@ -49,12 +49,14 @@ ADAMW = {
 RAINBOW = {"dueling": True, "noisy": True, "n_atoms": 7, "v_min": -2, "v_max": 3}
 ONE_OF_FOUR = spaces.Discrete(4, start=-1)
 SEVERAL = spaces.MultiDiscrete([3, 2, 4], start=[-1, 0, 5])
+SHOWN = {"demonstration_share": 0.375}
 SHARED = {
     "plain": {},
     "priorities": {"prioritized_replay": True, "priority_alpha": 0.8, "n_steps": 3},
     "lap": {"prioritized_replay": "lap", "policy": {"activation_fn": nn.Tanh}},
     "clipping": {"max_grad_norm": 0.1, "max_grad_value": 0.03},
     "adamw": {"policy": ADAMW},
+    "demonstrations": SHOWN | {"prioritized_replay": True, "n_steps": 3},
 }
 OWN = {
     PERDQN: {
@@ -65,6 +67,7 @@ OWN = {
         "noisy": {"policy": {"noisy": True}},
         "categorical": {"policy": {"n_atoms": 11}, "double_q": False},
         "rainbow": {"policy": RAINBOW, "masked": True} | SHARED["priorities"],
+        "rainbow-shown": {"policy": RAINBOW, "masked": True, "actions": ONE_OF_FOUR} | SHOWN,
     },
     DelayedTD3: {
         "delay": {"policy_delay": 3, "qf_learning_rate": 0.003, "target_noise_clip": 0.1},
@@ -89,6 +92,8 @@ OWN = {
         "mixed-masks": {"actions": NESTED, "masked": True, "n_action_samples": 3}
         | {"policy": {"state_dependent_std": False}},
         "only-choices": {"actions": spaces.Tuple([ONE_OF_FOUR, SEVERAL]), "masked": True},
+        "mixed-shown": {"actions": NESTED, "masked": True, "normalize_advantage": False} | SHOWN,
+        "all-shown": {"actions": ONE_OF_FOUR, "n_action_samples": "all", "masked": True} | SHOWN,
         "only-amounts": {"actions": spaces.Dict(a=BOX, b=BOX)},
     },
 }
@@ -109,6 +114,9 @@ def model_and_oracle(cls, backend, actions=None, masked=False, policy=None, **ar
     env = kinds[masked](actions, spaces.Box(-2, 2, (3,)))
     model = small(cls, env, None, policy, backend=backend, learning_starts=1000, **arguments)
     model.learn(100, At(50, lambda model: False))
+    if arguments["demonstration_share"]:
+        other = small(cls, env, seed=1, learning_starts=1000).learn(30)
+        model.load_demonstrations(other.replay_buffer)
     with torch.no_grad():  # So that no target equals its network, and no LayerNorm is neutral.
         for parameter in model.policy.parameters():
             parameter += 0.1 * torch.randn_like(parameter)
@@ -125,27 +133,41 @@ def model_and_oracle(cls, backend, actions=None, masked=False, policy=None, **ar
     return model, Learner(dict(model.policy.named_parameters()), priorities, settings)
 
 
-def run_oracle(oracle, learner, buffer, generator, n_updates):
+def draw_rows(settings, buffer, demonstrations, generator):
+    """Demonstrations come first. `indices` are those of the other rows."""
+    shown, samples = int(settings.demonstration_share * settings.batch_size), []
+    if shown:
+        demonstrations.n_steps, demonstrations.gamma = settings.n_steps, settings.gamma
+        samples.append(demonstrations.sample(shown, generator=generator))
+    samples.append(buffer.sample(settings.batch_size - shown, generator=generator))
+
+    def joined(name):
+        parts = [getattr(sample, name) for sample in samples]
+        return None if parts[0] is None else torch.cat(parts)
+
+    return SimpleNamespace(
+        states=joined("observations").double(),
+        actions=joined("actions").double() - torch.tensor(getattr(buffer.action_space, "start", 0)),
+        rewards=joined("rewards").double()[:, 0],
+        discounts=((1 - joined("dones")) * joined("discounts")).double()[:, 0],
+        next_states=joined("next_observations").double(),
+        masks=joined("action_masks"),
+        next_masks=joined("next_action_masks"),
+        indices=samples[-1].indices,
+        shown=shown,
+    )
+
+
+def run_oracle(oracle, learner, buffer, demonstrations, generator, n_updates):
     """Returns the means of what the updates log."""
     history = defaultdict(list)
     for _ in range(n_updates):
-        sample = buffer.sample(learner.settings.batch_size, generator=generator)
-        rows = SimpleNamespace(
-            states=sample.observations.double(),
-            actions=sample.actions.double()
-            - torch.tensor(getattr(buffer.action_space, "start", 0)),
-            rewards=sample.rewards.double()[:, 0],
-            discounts=((1 - sample.dones) * sample.discounts).double()[:, 0],
-            next_states=sample.next_observations.double(),
-            masks=sample.action_masks,
-            next_masks=sample.next_action_masks,
-            indices=sample.indices,
-        )
+        rows = draw_rows(learner.settings, buffer, demonstrations, generator)
         learner.n_updates += 1
         errors, logged = oracle.update(learner, rows, generator)
         if learner.priorities is not None:
-            learner.prioritize(rows.indices, errors)
-            buffer.update_priorities(rows.indices, errors)
+            learner.prioritize(rows.indices, errors[rows.shown :])
+            buffer.update_priorities(rows.indices, errors[rows.shown :])
         for name, value in logged.items():
             history[f"train/{name}"].append(value.item())
     return {name: np.mean(values) for name, values in history.items()}
@@ -182,8 +204,9 @@ def assert_near(actual, expected, name):
 def test_updates_match_the_oracle(cls, case, backend):
     model, learner = model_and_oracle(cls, backend, **case)
     buffer, generator = copy.deepcopy((model.replay_buffer, model._generator))
+    demonstrations = copy.deepcopy(model.stored_demonstrations())
     for n_updates in BURSTS:
-        expected = run_oracle(ORACLES[cls], learner, buffer, generator, n_updates)
+        expected = run_oracle(ORACLES[cls], learner, buffer, demonstrations, generator, n_updates)
         model.train(n_updates)
         logged = {name: model.logger.name_to_value.get(name) for name in expected}
         assert logged == pytest.approx(expected, rel=2e-4, abs=2e-5)

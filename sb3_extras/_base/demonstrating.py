@@ -1,0 +1,164 @@
+"""The part of the base class that learns from logged transitions."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from sb3_contrib.common.maskable.utils import is_masking_supported
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.utils import configure_logger
+from tqdm.auto import tqdm
+from typing_extensions import Self
+
+from sb3_extras._base.rollouts import Rollouts
+from sb3_extras._checks import check_number, whole_number
+from sb3_extras._learning.batch import Batch
+from sb3_extras._learning.mixed_feed import MixedFeed, can_be_sampled
+from sb3_extras._replay import demonstrations, logged_sources
+from sb3_extras._replay.uniform import UniformReplayBuffer
+from sb3_extras._saving.logged_files import open_source
+
+_UPDATES_BETWEEN_LOGS = 1000
+
+
+class Demonstrating(Rollouts):
+    """A subclass's `_update` adds its imitation term wherever `_imitates` says so."""
+
+    _had_demonstrations = False  # Model files keep this, and not the demonstrations.
+
+    def load_demonstrations(self, source: Any) -> Self:
+        """Keep logged transitions beside the replay buffer, after any that are there already.
+
+        :param source: a Minari dataset or its local id; a replay buffer or its file; or a mapping
+            or .npz file of observations, actions, rewards, next_observations, terminations and
+            truncations, in the env's units. If anything in it is wrong, nothing is loaded.
+        """
+        new, old = open_source(source, self.action_space), self._demonstrations
+        if not new.size:
+            raise ValueError("The demonstrations hold no transition")
+        sources = [new] if old is None else [logged_sources.from_buffer(old, old.action_space), new]
+        stored = demonstrations.store(sources, self.observation_space, self.action_space)
+        if self.env is not None and self._actions.n_choices and not stored.illegal.size:
+            with contextlib.suppress(AttributeError, NotImplementedError):  # Not SB3's `VecEnv`.
+                _refuse_without_masks(is_masking_supported(self.env))
+        if (wrapper := self._vec_normalize_env) is not None and wrapper.training:
+            demonstrations.fit_wrapper(wrapper, stored, start=stored.size() - new.size)
+        self._adopt_demonstrations(stored)
+        return self
+
+    @property
+    def n_demonstrations(self) -> int:
+        """How many logged transitions the model holds."""
+        return 0 if self._demonstrations is None else self._demonstrations.size()
+
+    def _adopt_demonstrations(self, stored: UniformReplayBuffer) -> None:
+        self._demonstrations, self._had_demonstrations = stored, True
+        self._feed = MixedFeed(self._actions, stored)
+
+    def _setup_training(self) -> None:
+        super()._setup_training()
+        if self._demonstrations is not None:
+            self._adopt_demonstrations(self._demonstrations)
+
+    def _imitates(self, batch: Batch) -> bool:
+        return batch.is_demonstration is not None and self.bc_coef > 0
+
+    def _check_imitation(self) -> None:
+        check_number("demonstration_share", self.demonstration_share, high=1)
+        check_number("bc_coef", self.bc_coef)
+
+    def _prepare_buffer(self) -> Any:
+        if (stored := self._demonstrations) is not None:
+            self._check_imitation()  # A callback may anneal them.
+            stored.n_steps, stored.gamma = self.n_steps, self.gamma
+            self._feed.share = self.demonstration_share  # type: ignore[attr-defined]
+        return super()._prepare_buffer()
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        result = super()._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+        )
+        if self._demonstrations is not None and not self._demonstrations.illegal.size:
+            _refuse_without_masks(self._collector.masks is not None)
+        elif self._demonstrations is None and self._had_demonstrations:
+            self._had_demonstrations = False
+            logging.getLogger("sb3_extras").warning(
+                "This model had demonstrations, which a model file does not hold. It now learns "
+                "without them, unless you call load_demonstrations first."
+            )
+        return result
+
+    def pretrain(
+        self, gradient_steps: int, *, callback: MaybeCallback = None, progress_bar: bool = False
+    ) -> Self:
+        """Learn from the demonstrations and the replay buffer, without an env step.
+
+        Schedules run their whole course within the call. A later `learn` has no random warm-up.
+
+        :param callback: its `on_step` follows each update, and stops the rest by returning False.
+        """
+        gradient_steps = whole_number("gradient_steps", gradient_steps, 0)
+        self._check_pretraining()
+        if not self._custom_logger:
+            name = f"{type(self).__name__}_pretrain"
+            self._logger = configure_logger(self.verbose, self.tensorboard_log, name)
+        callback = self._init_callback(callback)
+        callback.on_training_start({"self": self, "gradient_steps": gradient_steps}, globals())
+        with self._own_progress(), tqdm(range(gradient_steps), disable=not progress_bar) as steps:
+            for step in steps:
+                self._current_progress_remaining = 1 - step / gradient_steps
+                self.train(gradient_steps=1, batch_size=self.batch_size)
+                self._on_pretraining_step()
+                if (step + 1) % _UPDATES_BETWEEN_LOGS == 0 or step + 1 == gradient_steps:
+                    self.logger.dump(self._n_updates)
+                callback.update_locals({"gradient_step": step})
+                if not callback.on_step():
+                    break
+        callback.on_training_end()
+        self._fuses()
+        self._backend.finish()
+        return self
+
+    def _check_pretraining(self) -> None:
+        if self._demonstrations is None and not can_be_sampled(self.replay_buffer):
+            raise ValueError("There is nothing to learn from: call load_demonstrations first")
+        if not (self.demonstration_share or can_be_sampled(self.replay_buffer)):
+            raise ValueError("demonstration_share is 0, and the replay buffer is empty")
+        if self.trained_under_vec_normalize and not self._has_vec_normalize():
+            raise ValueError(
+                "This model's observations came through a VecNormalize. Give it that env, so that "
+                "the stored ones are scaled alike."
+            )
+
+    @contextlib.contextmanager
+    def _own_progress(self) -> Iterator[None]:
+        before = self._current_progress_remaining
+        try:
+            yield
+        finally:
+            self._current_progress_remaining = before
+            self.policy.set_training_mode(False)
+
+    def _on_pretraining_step(self) -> None:
+        """What `_on_step` is to an env step."""
+        self._had_vec_normalize = self._has_vec_normalize()
+        if self.random_steps is None:
+            self.random_steps = 0
+
+
+def _refuse_without_masks(env_has_masks: bool) -> None:
+    if env_has_masks:
+        raise ValueError(
+            "The env has action masks, so the demonstrations need action_masks and "
+            'next_action_masks, or in Minari info["action_mask"]. Otherwise their targets would '
+            "count on illegal actions."
+        )

@@ -1,0 +1,73 @@
+"""The terms that imitate demonstrations, as pure functions. `rows` is `Batch.is_demonstration`.
+
+Each is measured in units of the loss that it is added to. So `bc_coef` means the same whatever the
+rewards' scale, and however a critic holds its values. Rows that are not demonstrations count as 0.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from sb3_extras._learning.losses import check_same_shape
+
+# The weights at bc_coef=1. Each is about twice what first kept a policy with narrow, good data.
+DISTANCE_WEIGHT, LIKELIHOOD_WEIGHT, MARGIN_WEIGHT = 2.0, 2.0, 8.0
+_NEARLY_ONE = 0.995  # An action at its bound would be infinite before tanh.
+_SMALLEST_DISTANCE, _SMALLEST_ERROR = 1e-4, 1e-20
+
+
+def action_slope(value_of: Callable[[Tensor], Tensor], actions: Tensor) -> Tensor:
+    """The root mean square length of the values' gradients by the actions, as a constant."""
+    at = actions.detach().requires_grad_()
+    (gradients,) = torch.autograd.grad(value_of(at).sum(), at)
+    return gradients.square().sum(dim=1).mean().sqrt()
+
+
+def distance_loss(chosen: Tensor, shown: Tensor, rows: Tensor, slope: Tensor) -> Tensor:
+    """For a deterministic actor: the root mean square distance, weighed by the critic's slope.
+
+    TD3+BC (Fujimoto 2021) takes the square, and weighs it by |Q|. With the root, the actor strays
+    about as far as the demonstrator's own actions vary, which is where the critic has evidence.
+    """
+    check_same_shape(chosen=chosen, shown=shown)
+    shares = rows.float()
+    squares = (shares * (chosen - shown).square()).sum() / shares.sum().clamp(min=1)
+    return DISTANCE_WEIGHT * slope * shares.mean() * (squares + _SMALLEST_DISTANCE**2).sqrt()
+
+
+def unsquashed(actions: Tensor, n_amounts: int) -> Tensor:
+    """The draws that give these flat actions, whose first `n_amounts` entries came through tanh."""
+    if not n_amounts:
+        return actions
+    amounts = actions[:, :n_amounts].clamp(-_NEARLY_ONE, _NEARLY_ONE)
+    draws, choices = 0.5 * ((1 + amounts) / (1 - amounts)).log(), actions[:, n_amounts:]
+    return torch.cat([draws, choices], dim=1) if choices.shape[1] else draws
+
+
+def likelihood_loss(log_probs: Tensor, rows: Tensor, advantage_std: Tensor | float) -> Tensor:
+    """For a stochastic actor: as if each shown action had been drawn, with a fixed advantage."""
+    check_same_shape(log_probs=log_probs, rows=rows)
+    return -LIKELIHOOD_WEIGHT * advantage_std * (rows.float() * log_probs).mean()
+
+
+def margin_loss(
+    values: Tensor,
+    shown: Tensor,
+    masks: Tensor | None,
+    rows: Tensor,
+    value_errors: Tensor,
+    td_loss: Tensor,
+) -> Tensor:
+    """For Q-values: the shown action is to lead the others by a few of the critic's own errors.
+
+    DQfD's margin (Hester 2018) is a hinge of a fixed width. This is the cross-entropy of a softmax,
+    as in CQL (Kumar 2020), so that a demonstrator's occasional other choice does no harm.
+    """
+    check_same_shape(shown=shown, rows=rows, value_errors=value_errors)
+    unit = value_errors.detach().abs().mean() + _SMALLEST_ERROR
+    leads = (values - values.detach().gather(1, shown)) / unit
+    if masks is not None:
+        leads = leads.masked_fill(~masks, -torch.inf)
+    log_probs = leads.log_softmax(dim=1).gather(1, shown).masked_fill(~rows, 0)
+    return -MARGIN_WEIGHT * td_loss.detach().abs() * log_probs.mean()

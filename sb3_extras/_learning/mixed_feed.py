@@ -1,0 +1,105 @@
+"""A feed whose batches begin with demonstrations, and go on with the replay buffer's rows."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.her import HerReplayBuffer
+from torch import Tensor
+
+from sb3_extras._checks import whole_number
+from sb3_extras._learning.batch import Batch
+from sb3_extras._learning.feed import Feed
+from sb3_extras._replay.uniform import UniformReplayBuffer
+from sb3_extras._spaces import ActionFormat, by_key, without_key
+
+
+def demonstration_rows(share: float, size: int) -> int:
+    """Rounding leaves neither side without a row, unless the share says so."""
+    return max(min(round(share * size), size - (share < 1)), share > 0)
+
+
+def can_be_sampled(buffer: ReplayBuffer) -> bool:
+    if isinstance(buffer, HerReplayBuffer):  # It samples finished episodes only.
+        return bool(buffer.ep_length[: buffer.size()].any())
+    return buffer.size() > 0
+
+
+class MixedFeed(Feed):
+    """Set `share` before a draw. While the replay buffer is empty, all rows are demonstrations."""
+
+    share = 1.0
+    n_draws = 0
+
+    def __init__(self, actions: ActionFormat, demonstrations: UniformReplayBuffer) -> None:
+        super().__init__(actions)
+        self.demonstrations = demonstrations
+        self._shown, self._replayed = Feed(actions), Feed(actions)
+        self._n_shown = self._n_replayed = 0
+        self._parts: list[Batch] = []
+        self._copies: list[tuple[Tensor, Tensor]] = []
+        self._sampled: tuple[ReplayBuffer, int] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MixedFeed, (self._actions, self.demonstrations)
+
+    def draw(
+        self,
+        buffer: ReplayBuffer,
+        size: int,
+        env: VecNormalize | None,
+        gamma: float,
+        generator: np.random.Generator,
+    ) -> None:
+        self.n_draws += 1
+        size = whole_number("batch_size", size, 1)
+        self._n_shown = demonstration_rows(self.share, size) if self._has_rows(buffer) else size
+        self._n_replayed, parts = size - self._n_shown, []
+        if self._n_shown:
+            self._shown.draw(self.demonstrations, self._n_shown, env, gamma, generator)
+            parts.append(self._shown.batch)
+        if self._n_replayed:
+            self._replayed.draw(buffer, self._n_replayed, env, gamma, generator)
+            parts.append(self._replayed.batch)
+        if [*map(id, parts)] != [*map(id, self._parts)]:
+            self._join(parts)
+        for room, values in self._copies:
+            room.copy_(values)
+
+    def _has_rows(self, buffer: ReplayBuffer) -> bool:
+        """HER's answer takes a scan, and stays the same once it is yes."""
+        size, before = buffer.size(), self._sampled
+        is_known = before is not None and before[0] is buffer and before[1] <= size
+        self._sampled = (buffer, size) if is_known or can_be_sampled(buffer) else None
+        return self._sampled is not None
+
+    def _join(self, parts: list[Batch]) -> None:
+        self._parts, self._copies = parts, []
+        sizes = [len(part.rewards) for part in parts]
+        fields: list[Any] = [self._room([part[i] for part in parts], sizes) for i in range(8)]
+        is_shown = (torch.arange(sum(sizes)) < self._n_shown)[:, None] if self._n_shown else None
+        self._start(Batch(*fields)._replace(is_demonstration=is_shown), None)
+
+    def _room(self, fields: list[Any], sizes: list[int]) -> Any:
+        """For one field of all the parts. A part without masks allows every choice."""
+        rooms = {}
+        if not (given := [field for field in fields if field is not None]):
+            return None
+        for key, like in by_key(given[-1]).items():
+            rooms[key] = torch.ones((sum(sizes), *like.shape[1:]), dtype=like.dtype)
+            for rows, field in zip(rooms[key].split(sizes), fields, strict=True):
+                if field is not None:
+                    values = by_key(field)[key]
+                    self._copies.append((rows.view(values.shape), values))
+        return without_key(rooms)
+
+    def rewards_per_step(self, buffer: ReplayBuffer) -> np.ndarray:
+        shown = [self._shown.rewards_per_step(self.demonstrations)] if self._n_shown else []
+        replayed = [self._replayed.rewards_per_step(buffer)] if self._n_replayed else []
+        return np.concatenate(shown + replayed)
+
+    def report_errors(self, buffer: ReplayBuffer, errors: np.ndarray) -> bool:
+        """Demonstrations have no priorities."""
+        return not self._n_replayed or self._replayed.report_errors(buffer, errors[self._n_shown :])

@@ -1,0 +1,134 @@
+"""Keeps logged transitions in a full buffer of one env, to which nothing is ever added."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_extras._replay.logged_fields import FLAG, NUMBER, Field, parts_of
+from sb3_extras._replay.logged_sources import MASKS, Run, Source
+from sb3_extras._replay.observations import SharedFrames
+from sb3_extras._replay.uniform import UniformReplayBuffer
+from sb3_extras._spaces import ActionFormat, by_key, stored_space
+
+
+def store(
+    sources: list[Source], observation_space: spaces.Space, action_space: spaces.Space
+) -> UniformReplayBuffer:
+    """All the sources' transitions, or a `ValueError` that names a field and a row."""
+    size = sum(source.size for source in sources)
+    buffer = UniformReplayBuffer(size, observation_space, action_space, "cpu")
+    writer = _Writer(buffer)
+    for run in chain.from_iterable(source.runs for source in sources):
+        writer.write(run)
+    if writer.written != size:
+        raise ValueError(f"The demonstrations claim {size:,} steps, but hold {writer.written:,}")
+    buffer.full = True
+    return buffer
+
+
+class _Writer:
+    def __init__(self, buffer: UniformReplayBuffer) -> None:
+        self._buffer, self._actions = buffer, ActionFormat(buffer.action_space)
+        self.written = 0
+
+    def write(self, run: Run) -> None:
+        rewards = Field("rewards" + run.origin, NUMBER, run.fields["rewards"], None).values
+        if not (count := len(rewards)):
+            return
+        buffer, rows = self._buffer, slice(self.written, self.written + count)
+        terminated, truncated = (
+            _flags(run, name, FLAG, count) for name in ("terminations", "truncations")
+        )
+        buffer.rewards[rows], buffer.dones[rows] = rewards, terminated | truncated
+        buffer.timeouts[rows] = truncated & ~terminated
+        now, then = (
+            [
+                Field(*part, count).observable()
+                for part in parts_of(name + run.origin, buffer.observation_space, run.fields[name])
+            ]
+            for name in ("observations", "next_observations")
+        )
+        self._write_observations(rows, now, then)
+        taken = self._flat_actions(run, count)
+        buffer.actions[rows, 0] = taken + self._actions.start
+        self._write_masks(rows, run, taken)
+        self.written += count
+
+    def _write_observations(
+        self, rows: slice, now: list[np.ndarray], then: list[np.ndarray]
+    ) -> None:
+        """Where a row does not start from the last one's result, no n-step window runs on."""
+        buffer, start = self._buffer, rows.start
+        for (column, next_column), *sides in zip(buffer.columns.values(), now, then, strict=True):
+            first, second = (side.reshape(-1, *column.shape[1:]) for side in sides)
+            if isinstance(column, SharedFrames):  # Frames are shared only with the latest ones.
+                for row in range(len(first)):
+                    column[start + row], next_column[start + row] = first[row], second[row]
+            else:
+                column[rows], next_column[rows] = first, second
+            differs = first[1:] != second[:-1]
+            buffer.cuts[start : rows.stop - 1, 0] |= differs.any(tuple(range(1, differs.ndim)))
+            if start:
+                buffer.cuts[start - 1] |= (column[start] != next_column[start - 1]).any()
+
+    def _flat_actions(self, run: Run, count: int) -> np.ndarray:
+        name, values = "actions" + run.origin, run.fields["actions"]
+        if run.as_stored and self._actions.continuous:
+            scaled = spaces.Box(-1, 1, (self._actions.size,))
+            return Field(name, scaled, values, count).within_bounds()
+        if run.as_stored and self._actions.mixed:
+            return Field(
+                name, stored_space(self._buffer.action_space), values, count
+            ).within_bounds()
+        if len(flat := self._actions.from_env(values, name)) != count:
+            raise ValueError(f"{name} has {len(flat):,} rows, but rewards has {count:,}")
+        return flat
+
+    def _write_masks(self, rows: slice, run: Run, taken: np.ndarray) -> None:
+        buffer, actions = self._buffer, self._actions
+        given = [name for name in MASKS if name in run.fields]
+        if len(given) == 1:
+            raise ValueError(f"The demonstrations need both {' and '.join(MASKS)}, or neither")
+        if rows.start and bool(given) != bool(buffer.illegal.size):
+            raise ValueError("Some of the demonstrations have action_masks, and others do not")
+        if not given:
+            return
+        if not actions.n_choices:
+            raise ValueError("action_masks apply to discrete actions only")
+        if not rows.start:
+            buffer.illegal = np.zeros((*buffer.illegal.shape[:3], actions.n_choices), bool)
+        flags = spaces.MultiBinary(actions.n_choices)
+        masks, next_masks = (_flags(run, name, flags, len(taken)) for name in MASKS)
+        if not (is_legal := actions.allows(masks, taken)).all():
+            row = is_legal.argmin()
+            raise ValueError(f"actions{run.origin}, row {row}: action_masks forbids this action")
+        # As in collecting: a state that allows no action has no value to bootstrap from.
+        stuck = ~actions.playable(next_masks)
+        is_terminal = buffer.dones[rows, 0] > buffer.timeouts[rows, 0]
+        buffer.unusable[rows, 0], next_masks[stuck] = stuck & ~is_terminal, True
+        buffer.illegal[rows, 0, 0], buffer.illegal[rows, 0, 1] = ~masks, ~next_masks
+
+
+def _flags(run: Run, name: str, space: spaces.MultiBinary, count: int) -> np.ndarray:
+    return Field(name + run.origin, space, run.fields[name], count).flags()
+
+
+def fit_wrapper(wrapper: VecNormalize, buffer: UniformReplayBuffer, start: int) -> None:
+    """Shows it the transitions from `start` on, as if they had come from its env."""
+    if wrapper.norm_obs:
+        for key, moments in by_key(wrapper.obs_rms).items():
+            for first in range(start, buffer.size(), 1024):
+                rows = buffer.columns[key][0][first : first + 1024, 0]
+                moments.update(rows.astype(np.float64))
+    wrapper.ret_rms.update(np.fromiter(_running_returns(buffer, start, wrapper.gamma), float))
+
+
+def _running_returns(buffer: UniformReplayBuffer, start: int, gamma: float) -> Iterator[float]:
+    ends, total = (buffer.dones[start:, 0] != 0) | buffer.cuts[start:, 0], 0.0
+    for reward, is_end in zip(buffer.rewards[start:, 0].tolist(), ends.tolist(), strict=True):
+        yield (total := gamma * total + reward)
+        if is_end:
+            total = 0.0

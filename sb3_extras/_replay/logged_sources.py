@@ -1,0 +1,107 @@
+"""Reads mappings, Minari datasets and replay buffers as runs of transitions, not yet checked."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
+
+from sb3_extras._replay.logged_fields import NUMBER, Field
+from sb3_extras._spaces import by_key, paths_of, stored_space, without_key
+
+FIELDS = ("observations", "actions", "rewards", "next_observations", "terminations", "truncations")
+MASKS = ("action_masks", "next_action_masks")
+_VALUES_IN_A_RUN = 2**24  # Images are unpacked a few at a time.
+
+
+class Run(NamedTuple):
+    """Transitions that follow each other, under the names of `FIELDS` and perhaps `MASKS`."""
+
+    fields: Mapping[str, Any]
+    origin: str = ""  # Follows a field's name in messages.
+    as_stored: bool = False  # Whether the actions are in a buffer's form, and not the env's.
+
+
+class Source(NamedTuple):
+    size: int
+    runs: Iterable[Run]
+
+
+def from_mapping(fields: Mapping[str, Any]) -> Source:
+    if missing := [name for name in FIELDS if name not in fields]:
+        raise ValueError(f"The demonstrations lack {', '.join(missing)}. They have {[*fields]}")
+    size = len(Field("rewards", NUMBER, fields["rewards"], None).values)
+    return Source(size, [Run(fields)])
+
+
+def from_minari(dataset: Any) -> Source:
+    return Source(int(dataset.total_steps), map(_episode, dataset.iterate_episodes()))
+
+
+def _episode(episode: Any) -> Run:
+    fields = {name: getattr(episode, name) for name in FIELDS if name != "next_observations"}
+    of_states = {"observations": episode.observations}
+    # A mask for each state is the first one's too. One for each step is only the next states'.
+    if len(masks := (episode.infos or {}).get("action_mask", ())) == len(episode) + 1:
+        of_states["action_masks"] = masks
+    for name, values in of_states.items():
+        fields[name], fields[f"next_{name}"] = (
+            without_key({key: part[rows] for key, part in by_key(values).items()})
+            for rows in (slice(-1), slice(1, None))
+        )
+    return Run(fields, f" of episode {episode.id}")
+
+
+def from_buffer(buffer: Any, action_space: spaces.Space) -> Source:
+    """Each env's history in turn, oldest first."""
+    own = buffer.action_space
+    is_same = own == action_space and paths_of(own) == paths_of(action_space)
+    if not (is_same or own == stored_space(action_space)):  # SB3's hold mixed actions as a Box.
+        raise ValueError(
+            f"The buffer's action_space is {buffer.action_space}, but the model's is {action_space}"
+        )
+    slots = np.roll(np.arange(buffer.size()), -buffer.pos)
+    if _overlaps(buffer) and buffer.full:  # The oldest observation has been overwritten.
+        slots = slots[1:]
+    unusable = getattr(buffer, "unusable", np.zeros(buffer.rewards.shape, bool))
+    histories = [slots[~unusable[slots, env]] for env in range(buffer.n_envs)]
+    return Source(sum(map(len, histories)), _buffer_runs(buffer, histories))
+
+
+def _overlaps(buffer: ReplayBuffer) -> bool:
+    """With optimize_memory_usage, SB3 keeps a next observation in the following slot."""
+    return not hasattr(buffer, "next_observations")
+
+
+def _buffer_runs(buffer: Any, histories: list[np.ndarray]) -> Iterator[Run]:
+    length = max(_VALUES_IN_A_RUN // _values_in(buffer.observations), 1)
+    for env, slots in enumerate(histories):
+        for start in range(0, len(slots), length):
+            yield _buffer_run(buffer, slots[start : start + length], env)
+
+
+def _values_in(observations: Any) -> int:
+    return sum(int(np.prod(part.shape[2:])) for part in by_key(observations).values())
+
+
+def _buffer_run(buffer: Any, slots: np.ndarray, env: int) -> Run:
+    def rows(columns: Any, at: np.ndarray = slots) -> Any:
+        return without_key({key: part[at, env] for key, part in by_key(columns).items()})
+
+    ended, timed_out = rows(buffer.dones) != 0, rows(buffer.timeouts) != 0
+    is_cut = slots == (buffer.pos - 1) % buffer.buffer_size
+    fields = {
+        "observations": rows(buffer.observations),
+        "actions": rows(buffer.actions),
+        "rewards": rows(buffer.rewards),
+        "next_observations": rows(buffer.observations, (slots + 1) % buffer.buffer_size)
+        if _overlaps(buffer)
+        else rows(buffer.next_observations),
+        "terminations": ended & ~timed_out,
+        "truncations": timed_out | is_cut | (hasattr(buffer, "cuts") and rows(buffer.cuts)),
+    }
+    if np.size(getattr(buffer, "illegal", ())):
+        fields |= zip(MASKS, ~rows(buffer.illegal).swapaxes(0, 1), strict=True)
+    since = f" from slot {slots[0]} on" if slots[0] else ""
+    return Run(fields, f" of env {env}{since}", as_stored=True)
