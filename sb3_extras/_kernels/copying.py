@@ -1,8 +1,11 @@
 """Copies between layouts and types, and reading or writing by index."""
 
 import functools
+from typing import Any
 
 import numpy as np
+from numba import types
+from numba.extending import intrinsic
 
 from sb3_extras._kernels import lanes
 from sb3_extras._kernels.jit import kernel_part
@@ -30,7 +33,6 @@ class Copy(Struct):
     target_plane_step: int
     target_row_step: int
     target_step: int
-    as_truths: bool  # The target holds truth values, as bytes.
 
 
 @functools.cache
@@ -38,6 +40,19 @@ def copy_job(target: np.dtype, source: np.dtype) -> type[Copy]:
     """`Copy` for a pair of types. `copy` is compiled for each pair when it is first needed."""
     pointers = {"source": pointer_to(source), "target": pointer_to(target)}
     return variant_of(Copy, f"Copy_{source}_to_{target}", **pointers)
+
+
+def _typed_put(_: Any, pointer: Any, offset: Any, value: Any) -> Any:
+    """`pointer[offset] = value`, which Numba cannot do for truth values."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        context.pack_value(builder, pointer.dtype, values[2], builder.gep(values[0], [values[1]]))
+        return context.get_dummy_value()
+
+    return types.void(pointer, types.int64, pointer.dtype), generate
+
+
+_put: Any = intrinsic(_typed_put)
 
 
 def copy(job: Copy, share: int, shares: int) -> int:
@@ -48,15 +63,12 @@ def copy(job: Copy, share: int, shares: int) -> int:
         for row in range(job.rows):
             source = at(sources, row * job.source_row_step)
             target = at(targets, row * job.target_row_step)
-            if job.as_truths:
+            if job.source_step == 1 and job.target_step == 1:  # This one vectorises.
                 for column in range(job.columns):
-                    target[column * job.target_step] = source[column * job.source_step] != 0
-            elif job.source_step == 1 and job.target_step == 1:  # This one vectorises.
-                for column in range(job.columns):
-                    target[column] = source[column]
+                    _put(target, column, source[column])
             else:
                 for column in range(job.columns):
-                    target[column * job.target_step] = source[column * job.source_step]
+                    _put(target, column * job.target_step, source[column * job.source_step])
     return GO_ON
 
 

@@ -118,16 +118,16 @@ def store(builder: Any, pointer: Any, lanes: Any) -> None:
     builder.store(lanes, builder.bitcast(pointer, lanes.type.as_pointer()), align=4)
 
 
-def emit_load_up_to(builder: Any, like: Any, pointer: Any, count: Any) -> Any:
+def emit_load_up_to(builder: Any, like: Any, pointer: Any, count: Any, *, align: int = 4) -> Any:
     """Touches no more than `count` values. The other lanes are zero."""
     kind, place = like.type, builder.bitcast(pointer, like.type.as_pointer())
     result = cgutils.alloca_once(builder, kind)
     whole = builder.icmp_signed(">=", count, count.type(kind.count))
     with builder.if_else(whole, likely=True) as (if_whole, otherwise):
         with if_whole:
-            builder.store(builder.load(place, align=4), result)
+            builder.store(builder.load(place, align=align), result)
         with otherwise:
-            values = place, _INT(4), _first(builder, count, kind.count), kind(None)
+            values = place, _INT(align), _first(builder, count, kind.count), kind(None)
             builder.store(call_llvm(builder, "masked.load", kind, *values, on=kind), result)
     return builder.load(result)
 
@@ -150,7 +150,7 @@ def emit_add_product(builder: Any, total: Any, factor: Any, lanes: Any) -> Any:
     return call_llvm(builder, "fmuladd", total.type, factor, lanes, total, on=total.type)
 
 
-load_up_to, add_product = map(operation(0), (emit_load_up_to, emit_add_product))
+load_up_to, add_product = operation(0)(emit_load_up_to), operation(0)(emit_add_product)
 store_up_to = operation(types.void)(emit_store_up_to)
 
 
@@ -162,6 +162,12 @@ def width_of(builder: Any, lanes: Any) -> Any:
 @operation(0)
 def add(builder: Any, first: Any, second: Any) -> Any:
     return builder.fadd(first, second)
+
+
+@operation(0)
+def keep_first(builder: Any, lanes: Any, count: Any) -> Any:
+    """The others become zero."""
+    return builder.select(_first(builder, count, lanes.type.count), lanes, lanes.type(None))
 
 
 @operation(types.float32)

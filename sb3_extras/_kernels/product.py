@@ -7,15 +7,17 @@ from numba import types
 
 from sb3_extras._kernels import lanes, tiles
 from sb3_extras._kernels.copying import transpose
-from sb3_extras._kernels.jit import kernel_part
+from sb3_extras._kernels.jit import c_function, kernel_part
 from sb3_extras._kernels.lanes import add_product, at, load, load_up_to, store
+from sb3_extras._kernels.prefetch import prefetch_rows
 from sb3_extras._kernels.processor import TALL_TILE, WIDE_TILE, WIDTH
-from sb3_extras._kernels.program import GO_ON
+from sb3_extras._kernels.program import GO_ON, call
 from sb3_extras._kernels.struct import Pointer, Struct, variant_of
 
 # `right` is copied in panels of this many rows, which stay in the L1 cache.
 _DEPTH = 64
 _ROW_BLOCK = 256  # Keeps a block of `left` and of `out` in the L2 cache.
+_OUT_OF_CACHE = 100_000  # Floats. With its target and Adam's state, such a layer outgrows the L2.
 
 _dot_zeros, _depth_zeros = lanes.zeros_of(WIDTH), lanes.zeros_of(_DEPTH)
 _panel_room = lanes.on_stack(types.float32, _DEPTH * max(WIDE_TILE[1], _DEPTH))
@@ -44,6 +46,7 @@ class Product(Struct):
     has_gate: bool
     relu: bool
     skips_zeros: bool  # Then `left`'s rows are contiguous.
+    fetcher: int  # The address of `_fetch_ahead`, or 0. Small layers are spared compiling it.
 
 
 WideProduct = variant_of(Product, "WideProduct")
@@ -85,6 +88,34 @@ def _pack(
         transpose(panel, width, source, step, count, depth)
 
 
+def _fetch_ahead(job: Product, i: int, j: int, k: int) -> int:
+    """Each tile asks for a later tile of `out`, or for its share of the next panel of `right`."""
+    zeros = _tile_zeros(job)
+    height, width = len(zeros), max(lanes.width_of(zeros[0]), _DEPTH)
+    if job.depth <= _DEPTH:
+        prefetch_rows(at(job.out, (i + 2 * height) * job.columns + j), job.columns, height, width)
+        return GO_ON
+    j, k = (j + width, k) if j + width < job.columns else (0, k + _DEPTH)
+    panel = at(job.right, k * job.right_row_step + j * job.right_step)
+    lines, length, step = _DEPTH, width, job.right_row_step
+    if job.right_step != 1:
+        lines, length, step = width, _DEPTH, job.right_step
+    each = -(-lines * height // job.rows)
+    prefetch_rows(at(panel, i // height * each * step), step, each, length)
+    return GO_ON
+
+
+def fetcher_for(job: Product) -> int:
+    """With a small batch, a large layer waits for its weights or for their gradient's room.
+
+    The processor cannot foresee a panel's scattered lines by itself.
+    """
+    least, most = sorted((job.rows, job.depth))
+    if least > _DEPTH or most * job.columns < _OUT_OF_CACHE:
+        return 0
+    return c_function(_fetch_ahead, job._numba_type_, *[types.int64] * 3).address
+
+
 def multiply_by_tiles(job: Product, share: int, shares: int) -> int:
     """Each row of the result is a sum of rows of `right`.
 
@@ -111,6 +142,8 @@ def multiply_by_tiles(job: Product, share: int, shares: int) -> int:
                 count = min(panel_width, columns - j)
                 _pack(panel, panel_width, right, job.right_row_step, job.right_step, depth, count)
                 for i in range(first, last, height):
+                    if job.fetcher:
+                        call(job.fetcher, (job, i, j, k))
                     for column in range(j, j + count, width):
                         place, rows, rest = i * columns + column, last - i, columns - column
                         tile, bits, factors = zeros, needed[i - first], at(left, i * row_step)

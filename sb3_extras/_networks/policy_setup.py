@@ -45,7 +45,7 @@ def should_normalize(
     policy_class: type,
     observation_space: spaces.Space,
     done_by_env: bool,
-    given: dict[str, Any] | None = None,
+    given: dict[str, Any],
 ) -> bool:
     """:param given: the model's `policy_kwargs`."""
     if as_built is not None:
@@ -56,7 +56,7 @@ def should_normalize(
         if not issubclass(policy_class, ExtrasPolicy) or done_by_env:
             return False
         # A filter would see one pattern differently at each pixel, if each had its own scale.
-        extractor = extractor_for(policy_class._default_extractor, observation_space, given or {})
+        extractor = extractor_for(policy_class._default_extractor, observation_space, given)
         is_scaled_frame = extractor is FrameCNN and _has_unit_scale(observation_space)
         return not is_scaled_frame and bool(normalizable_keys(observation_space))
     if wanted and not issubclass(policy_class, ExtrasPolicy):

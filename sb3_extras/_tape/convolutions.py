@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_extras._kernels import convolution, processor
+from sb3_extras._kernels import convolution, processor, sparse_convolution
 from sb3_extras._kernels.program import Call
 from sb3_extras._tape.builder import FLOAT, Builder, NoKernel, Step
 from sb3_extras._tape.memory import CHANNELS_FIRST, CHANNELS_LAST, Shape, View
@@ -50,6 +50,32 @@ def _plan(step: Step, places: Places) -> Plan:
     work = job.rows * job.depth * job.columns * len(job.parts) // 3
     threads = min(work // MULTIPLY_ADDS_PER_THREAD, job.rows // job.block)
     return Plan(Call(convolution.multiply, job, threads))
+
+
+def _plan_sparse(step: Step, places: Places) -> Plan:
+    frames, is_forward = step.inputs[0], step.kind == "convolution"
+    names = "results frames weights bias" if is_forward else "weights frames results"
+    job = sparse_convolution.SparseConvolution(
+        **places.addresses(names, step.outputs + step.inputs),
+        **{name: step.options.get(name, False) for name in ("has_bias", "relu")},
+    )
+    readers = step.options["layer"].readers()
+    job.images, *size, job.filters = (step.outputs[0] if is_forward else step.inputs[1]).shape
+    job.entries, job.windows, job.taps = (
+        math.prod(frames.shape[1:]),
+        math.prod(size),
+        len(readers[0]),
+    )
+    channels, pixels = np.indices((frames.shape[1], len(readers)))
+    tables = channels * job.taps * job.filters, pixels * job.taps
+    kept = [
+        (each if frames.is_contiguous else each.T).astype(np.int32, order="C") for each in tables
+    ]
+    kept.append((readers * sparse_convolution.FILTERS).astype(np.int32, order="C"))
+    job.channel_starts, job.pixel_starts, job.readers = (table.ctypes.data for table in kept)
+    vars(job)["kept_alive"] = kept
+    kernel = sparse_convolution.convolve if is_forward else sparse_convolution.add_to_filters
+    return Plan(Call(kernel, job))
 
 
 def pair(values: Sequence[int], before: int | None = None) -> tuple[int, int]:
@@ -133,23 +159,52 @@ class _Convolution:
         matrix = self.b.contiguous(self.weight).reshape(rows, self.weight.size // rows)
         return self.b.contiguous(matrix.transposed())
 
+    def _sparse_frames(self) -> View | None:
+        """Boolean frames are mostly false, so a kernel of their own does well to skip those."""
+        fits = math.prod(self.out_size) <= sparse_convolution.MOST_WINDOWS
+        if not fits or self.groups > 1 or self.filters % sparse_convolution.FILTERS:
+            return None
+        is_dense = self.x.is_contiguous or self.x.has_channels_last
+        return self.b.as_truths(self.x) if is_dense else None
+
+    def readers(self) -> np.ndarray:
+        """For each pixel and tap, the window that reads it there, or else their number."""
+        (height, width), (rows, columns) = self.x.shape[2:], self.out_size
+        table = np.full((*self.padded_size, math.prod(self.kernel)), rows * columns)
+        ys, xs = np.indices((rows, columns))
+        for tap, (y, x) in enumerate(np.ndindex(*self.kernel)):
+            y, x = y * self.dilation[0], x * self.dilation[1]
+            table[y + ys * self.stride[0], x + xs * self.stride[1], tap] = ys * columns + xs
+        top, left = self.padding
+        return table[top : top + height, left : left + width].reshape(height * width, -1)
+
     def forward(self, bias: View | None) -> View:
-        b, x, filters = self.b, self._padded_input(), self.weight.shape[0]
-        out = View.temporary([x.shape[0], *self.out_size, filters], FLOAT)
-        rows = _beside(self._windows(x), out.strides[:3])
-        tables = _Tables(rows, self._taps(x), self._by_group(x), self.filters, filters)
+        b, filters, has_bias = self.b, self.weight.shape[0], bias is not None
+        out = View.temporary([self.x.shape[0], *self.out_size, filters], FLOAT)
+        options: dict[str, Any]
+        if x := self._sparse_frames():
+            label, options = "sparse convolution", {"plan": _plan_sparse, "layer": self}
+        else:
+            x = self._padded_input()
+            rows = _beside(self._windows(x), out.strides[:3])
+            tables = _Tables(rows, self._taps(x), self._by_group(x), self.filters, filters)
+            label, options = "convolution", {"plan": _plan, "tables": tables}
         inputs = [x, self._weights_as(filters), *([b.contiguous(bias)] if bias else [])]
-        options = {"plan": _plan, "tables": tables, "has_bias": bias is not None}
-        out = b.compute("convolution", "convolution", out, inputs, **options)
+        out = b.compute("convolution", label, out, inputs, has_bias=has_bias, **options)
         return self.as_given(out.permute(CHANNELS_FIRST))
 
     def weight_gradient(self, gradient: View) -> View:
-        b, x, filters = self.b, self._padded_input(), self.weight.shape[0]
-        out = View.temporary([self.channels, *self.kernel, filters], FLOAT)
-        # Taps that are neighbours in memory share a tile.
-        rows = tuple(sorted(_beside(self._taps(x), out.strides[:3]), key=lambda loop: -loop[1]))
-        tables = _Tables(rows, self._windows(x), self._by_group(x), self.filters, filters)
-        out = b.compute("own", "filter gradient", out, [x, gradient], plan=_plan, tables=tables)
+        b, filters = self.b, self.weight.shape[0]
+        shape = self.channels, *self.kernel, filters
+        if frames := self._sparse_frames():
+            out, options = b.filled(shape, 0), {"plan": _plan_sparse, "layer": self}
+            b.add(Step("own", "sparse filter gradient", [out], [frames, gradient, out], options))
+        else:
+            x, out = self._padded_input(), View.temporary(shape, FLOAT)
+            # Taps that are neighbours in memory share a tile.
+            rows = sorted(_beside(self._taps(x), out.strides[:3]), key=lambda loop: -loop[1])
+            tables = _Tables((*rows,), self._windows(x), self._by_group(x), self.filters, filters)
+            out = b.compute("own", "filter gradient", out, [x, gradient], plan=_plan, tables=tables)
         return b.contiguous(out.reshape(out.size // filters, filters).transposed())
 
     def input_gradient(self, gradient: View) -> View:

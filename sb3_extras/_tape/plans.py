@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sb3_extras._kernels import copying, elementwise, product, reductions
+from sb3_extras._kernels import copying, elementwise, product, reductions, softmax
 from sb3_extras._kernels.program import Call
 from sb3_extras._tape.builder import FLOAT, Step
 from sb3_extras._tape.memory import Memory, Origin, View, collapse
@@ -56,9 +56,9 @@ def _copy(step: Step, places: Places) -> Plan:
     if loops and loops[-1][0] < 8:  # The innermost loop should be a long one.
         loops.append(loops.pop(loops.index(max(loops))))
     blocks, planes, rows, columns = [(1, 0, 0)] * (4 - len(loops)) + loops
-    job = copying.copy_job(_COPIED_BY_KERNEL[target.dtype], _COPIED_BY_KERNEL[source.dtype])()
+    written = np.dtype(bool) if target.dtype == torch.bool else _COPIED_BY_KERNEL[target.dtype]
+    job = copying.copy_job(written, _COPIED_BY_KERNEL[source.dtype])()
     job.target, job.source = places.address(target), places.address(source)
-    job.as_truths = target.dtype == torch.bool
     job.blocks, job.target_block_step, job.source_block_step = blocks
     job.planes, job.target_plane_step, job.source_plane_step = planes
     job.rows, job.target_row_step, job.source_row_step = rows
@@ -100,6 +100,7 @@ def _product(step: Step, places: Places) -> Plan:
         left.strides,
         right.strides,
     )
+    job.fetcher = product.fetcher_for(job) if "tiles" in step.label else 0
     threads = job.rows * job.depth * max(job.columns, 16) // MULTIPLY_ADDS_PER_THREAD
     kernel = product.multiply_by_tiles if "tiles" in step.label else product.multiply_by_dots
     return Plan(Call(kernel, job, min(threads, job.rows // 4)))
@@ -137,6 +138,12 @@ def _layer_norm_backward(step: Step, places: Places) -> Plan:
     return Plan(Call(reductions.normalize_rows_backward, job))
 
 
+def _softmax(step: Step, places: Places) -> Plan:
+    job = softmax.Softmax(**places.addresses("source out", step.inputs + step.outputs))
+    (job.rows, job.width), job.takes_log = step.inputs[0].shape, step.label == "log_softmax"
+    return Plan(Call(softmax.softmax, job, step.inputs[0].size // ITEMS_PER_THREAD))
+
+
 def _python(step: Step, places: Places) -> Plan:
     outputs, inputs = ([*map(places.tensor, views)] for views in (step.outputs, step.inputs))
     return Plan(None, step.options["prepare"](outputs, inputs))
@@ -154,6 +161,7 @@ PLANS: dict[str, Callable[[Step, Places], Plan]] = {
     "index": _index,
     "layer_norm": _layer_norm,
     "layer_norm_backward": _layer_norm_backward,
+    "softmax": _softmax,
     "python": _python,
     "own": _own,
     "convolution": _own,

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from sb3_extras._kernels import softmax
 from sb3_extras._tape import convolutions, elementwise_rules, pooling
 from sb3_extras._tape.builder import FLOAT, Builder, NoKernel, Operand, Step
 from sb3_extras._tape.elementwise_rules import Rule
@@ -66,15 +67,19 @@ def _norm(b: Builder, x: View, order: float, dims: Dims, *_: Any) -> View:
     return b.map("sqrt", _sum(b, b.map("mul", x, x), dims))
 
 
-def _softmax_parts(b: Builder, x: View, dim: int) -> tuple[View, View, View]:
-    shifted = b.map("sub", x, b.reduce("max", x, [dim]))
-    powers = b.map("exp", shifted)
-    return shifted, powers, _sum(b, powers, dim)
+def _softmax(name: str) -> Rule:
+    def rule(b: Builder, x: View, dim: int, _: bool) -> View:
+        if x.shape and dim in (-1, len(x.shape) - 1) and x.shape[-1] >= softmax.SHORTEST_ROW:
+            rows = _rows(b, x, x.shape[-1])
+            return b.compute("softmax", name, View.temporary(x.shape, FLOAT), [rows])
+        shifted = b.map("sub", x, b.reduce("max", x, [dim]))
+        powers = b.map("exp", shifted)
+        total = _sum(b, powers, dim)
+        if name == "softmax":
+            return b.map("div", powers, total)
+        return b.map("sub", shifted, b.map("log", total))
 
-
-def _log_softmax(b: Builder, x: View, dim: int, _: bool) -> View:
-    shifted, _powers, total = _softmax_parts(b, x, dim)
-    return b.map("sub", shifted, b.map("log", total))
+    return rule
 
 
 def _softmax_backward(b: Builder, g: View, y: View, dim: int, _: Any) -> View:
@@ -251,8 +256,8 @@ ARITHMETIC: dict[str, Rule] = {
     "var": _variance,
     "std": lambda b, *args: b.map("sqrt", _variance(b, *args)),
     "linalg_vector_norm": _norm,
-    "_softmax": lambda b, x, dim, _: b.map("div", *_softmax_parts(b, x, dim)[1:]),
-    "_log_softmax": _log_softmax,
+    "_softmax": _softmax("softmax"),
+    "_log_softmax": _softmax("log_softmax"),
     "_softmax_backward_data": _softmax_backward,
     "_log_softmax_backward_data": _log_softmax_backward,
     "mse_loss": _mse,

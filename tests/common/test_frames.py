@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
 from torch import nn
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3, Replayable, export_onnx
@@ -87,6 +87,13 @@ def test_a_dict_s_other_frames_get_a_network_on_request():
     assert (type(parts["grid"]), type(parts["large"])) == (FrameCNN, NatureCNN)
 
 
+def test_a_dict_may_hold_images_of_both_orders():
+    space = spaces.Dict(a=frames((6, 7, 3), np.uint8), b=frames((2, 8, 8), np.uint8))
+    model = build(PERDQN, space).learn(12)
+    assert [layer.in_channels for layer in convolutions(model)] == [3, 2]
+    assert model.action_space.contains(model.predict(space.sample())[0])
+
+
 def test_the_options_of_the_network():
     options = {"channels_first": True, "features_dim": 7, "layer_norm": True}
     model = build(PERDQN, frames((10, 10, 4)), {"features_extractor_kwargs": options}).learn(12)
@@ -102,6 +109,8 @@ def test_a_vector_is_refused():
 def test_only_frames_without_a_fixed_scale_are_normalised_by_default():
     assert not build(ACOff, frames((5, 5, 2))).policy.normalize_observations
     assert build(ACOff, spaces.Box(0, 100, (5, 5, 2))).policy.normalize_observations
+    own = {"features_extractor_class": FlattenExtractor}
+    assert build(ACOff, frames((5, 5, 2)), own).policy.normalize_observations
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,54 @@ def test_a_convolution_and_its_gradients(
     compare(with_gradients(function), x, weight, *bias, atol=2e-3)
 
 
+@settings(max_examples=30)
+@given(
+    st.sampled_from([1, 4, 7]),
+    st.sampled_from([16, 48]),
+    st.tuples(pairs(1, 13), pairs(1, 4), pairs(0, 2), pairs(1, 2)).filter(lambda x: fits(*x)),
+    pairs(1, 3),
+    st.sampled_from(["first", "last"]),
+    st.booleans(),
+)
+def test_a_convolution_of_booleans(channels, filters, geometry, stride, order, has_bias):
+    size, kernel, padding, dilation = geometry
+    view, x = images(4, channels, size, order)
+
+    def function(x, *parameters):
+        def layer(weight, bias=None):
+            out = F.conv2d(view(x[1:].float()), weight, bias, stride, padding, dilation)
+            return out.relu() if has_bias else out
+
+        return with_gradients(layer)(*parameters)
+
+    parameters = parameter(filters, channels, *kernel), *[parameter(filters)] * has_bias
+    tape = compare(function, x.bool(), *parameters, fill=booleans_or_normal(), atol=2e-4)
+    labels = {step.label.removesuffix(" + relu") for step in tape.steps}
+    assert {
+        "sparse convolution",
+        "sparse filter gradient",
+    } <= labels or not processor.HAS_VECTOR_FMA
+
+
+def booleans_or_normal():
+    generator = torch.Generator().manual_seed(0)
+    return lambda x: (
+        x.normal_(generator=generator)
+        if x.is_floating_point()
+        else x.bernoulli_(0.3, generator=generator)
+    )
+
+
+def test_booleans_that_change_after_their_conversion_are_not_read():
+    def function(x, weight):
+        frames = x.float()
+        x.logical_not_()
+        return F.conv2d(frames, weight)
+
+    frames = torch.zeros(2, 3, 5, 5, dtype=torch.bool)
+    compare(function, frames, torch.zeros(16, 3, 2, 2), fill=booleans_or_normal())
+
+
 POOLS = {
     "max": lambda x, k, s, p, d, ceil: F.max_pool2d(x, k, s, p, d, ceil),
     "max without stride": lambda x, k, s, p, d, ceil: F.max_pool2d(x, k[0]),

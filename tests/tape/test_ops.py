@@ -250,7 +250,26 @@ def test_nan_and_infinity_spread_as_in_torch(name):
     def fill(x):
         return x.copy_(odd[torch.randint(len(odd), x.shape, generator=generator)])
 
-    compare(OPS[name], torch.zeros(9, 5), torch.zeros(9, 5), fill=fill)
+    for width in (5, 37):
+        compare(OPS[name], torch.zeros(9, width), torch.zeros(9, width), fill=fill)
+
+
+@pytest.mark.parametrize("width", [32, 51, 64, 101])
+def test_softmax_of_long_rows(width):
+    def fill(x):
+        x.copy_(torch.randn(x.shape, generator=generator) * 30 - 200)
+        x[0, 3], x[1, -1], x[2, ::2], x[3] = math.nan, math.inf, -math.inf, -math.inf
+        return x
+
+    generator = torch.Generator().manual_seed(0)
+    tape = compare(lambda x: (x.softmax(1), x.log_softmax(-1)), torch.zeros(9, width), fill=fill)
+    assert [step.label for step in tape.steps] == ["softmax", "log_softmax"]
+
+
+def test_a_large_layer_with_a_small_batch():
+    """Its products fetch their operands ahead."""
+    x, weight = torch.zeros(33, 900, requires_grad=True), torch.zeros(130, 900, requires_grad=True)
+    compare(with_gradients(lambda x, w: F.linear(x.relu(), w)), x, weight, atol=1e-3)
 
 
 def test_torch_runs_what_has_no_kernel_on_the_same_memory():
