@@ -65,6 +65,11 @@ class Demonstrating(Rollouts):
     def _imitates(self, batch: Batch) -> bool:
         return batch.is_demonstration is not None and self.bc_coef > 0
 
+    def _bc_weight(self) -> float:
+        """It fades as the model's own experience grows, or it could never outdo a demonstrator."""
+        shown, buffer = self.n_demonstrations, self.replay_buffer
+        return self.bc_coef * shown / (shown + buffer.size() * buffer.n_envs)
+
     def _check_imitation(self) -> None:
         check_number("demonstration_share", self.demonstration_share, high=1)
         check_number("bc_coef", self.bc_coef)

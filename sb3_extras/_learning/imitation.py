@@ -12,7 +12,7 @@ from torch import Tensor
 from sb3_extras._learning.losses import check_same_shape
 
 # The weights at bc_coef=1. Each is about twice what first kept a policy with narrow, good data.
-DISTANCE_WEIGHT, LIKELIHOOD_WEIGHT, MARGIN_WEIGHT = 2.0, 2.0, 8.0
+DISTANCE_WEIGHT, LIKELIHOOD_WEIGHT, AMOUNTS_WEIGHT, MARGIN_WEIGHT = 2.0, 2.0, 1.0, 8.0
 _NEARLY_ONE = 0.995  # An action at its bound would be infinite before tanh.
 _SMALLEST_DISTANCE, _SMALLEST_ERROR = 1e-4, 1e-20
 
@@ -30,10 +30,14 @@ def distance_loss(chosen: Tensor, shown: Tensor, rows: Tensor, slope: Tensor) ->
     TD3+BC (Fujimoto 2021) takes the square, and weighs it by |Q|. With the root, the actor strays
     about as far as the demonstrator's own actions vary, which is where the critic has evidence.
     """
+    return DISTANCE_WEIGHT * slope * _distance(chosen, shown, rows)
+
+
+def _distance(chosen: Tensor, shown: Tensor, rows: Tensor) -> Tensor:
     check_same_shape(chosen=chosen, shown=shown)
     shares = rows.float()
     squares = (shares * (chosen - shown).square()).sum() / shares.sum().clamp(min=1)
-    return DISTANCE_WEIGHT * slope * shares.mean() * (squares + _SMALLEST_DISTANCE**2).sqrt()
+    return shares.mean() * (squares + _SMALLEST_DISTANCE**2).sqrt()
 
 
 def unsquashed(actions: Tensor, n_amounts: int) -> Tensor:
@@ -49,6 +53,17 @@ def likelihood_loss(log_probs: Tensor, rows: Tensor, advantage_std: Tensor | flo
     """For a stochastic actor: as if each shown action had been drawn, with a fixed advantage."""
     check_same_shape(log_probs=log_probs, rows=rows)
     return -LIKELIHOOD_WEIGHT * advantage_std * (rows.float() * log_probs).mean()
+
+
+def amounts_loss(
+    modes: Tensor, shown: Tensor, rows: Tensor, stds: Tensor, advantage_std: Tensor | float
+) -> Tensor:
+    """For a Gaussian actor, whose likelihood alone gives up on a state by widening there.
+
+    Advantages spread by about the critic's slope times the actor's std, which gives the slope.
+    """
+    slope = advantage_std / stds.detach().square().mean().sqrt()
+    return AMOUNTS_WEIGHT * slope * _distance(modes, shown, rows)
 
 
 def margin_loss(

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from sb3_extras._base.algorithm import ExtrasAlgorithm
 from sb3_extras._learning.batch import Batch
-from sb3_extras._learning.imitation import likelihood_loss, unsquashed
+from sb3_extras._learning.imitation import amounts_loss, likelihood_loss, unsquashed
 from sb3_extras._learning.losses import critic_losses, td_target, weighted_mean
 from sb3_extras._learning.steps import live
 from sb3_extras._learning.updater import Metrics
@@ -77,7 +77,7 @@ class Update(ExtrasAlgorithm):
         finally:
             del self._judgement
         if self._imitates(batch):
-            metrics["bc_loss"] = live(lambda: self.bc_coef) * self._imitation_loss(judged)
+            metrics["bc_loss"] = live(self._bc_weight) * self._imitation_loss(judged)
             actor_loss = actor_loss + metrics["bc_loss"]
         metrics |= self._describe(judged)
         if self.baseline == "value":
@@ -127,9 +127,15 @@ class Update(ExtrasAlgorithm):
     def _imitation_loss(self, judged: _Judgement) -> Tensor:
         actions, rows = judged.batch.actions, judged.batch.is_demonstration
         assert rows is not None
-        draws = unsquashed(actions, self._actions.n_amounts)[:, None]
+        distribution: Any = judged.distribution
+        n_amounts = self._actions.n_amounts
         unit = 1.0 if self.normalize_advantage else judged.advantage_std
-        return likelihood_loss(judged.distribution.log_prob(draws), rows, unit)
+        log_probs = distribution.log_prob(unsquashed(actions, n_amounts)[:, None])
+        loss = likelihood_loss(log_probs, rows, unit)
+        if not n_amounts:
+            return loss
+        chosen, shown = distribution.mode()[:, :n_amounts], actions[:, :n_amounts]
+        return loss + amounts_loss(chosen, shown, rows, distribution.std, unit)
 
     def _judge(self, batch: Batch) -> _Judgement:
         distribution = self.actor(batch.observations, batch.action_masks)

@@ -175,7 +175,7 @@ class DelayedTD3(ExtrasAlgorithm):
         if is_due:
             loss = metrics["actor_loss"] = self.actor_loss(batch)
             if self._imitates(batch):
-                metrics["bc_loss"] = live(lambda: self.bc_coef) * self._imitation_loss(batch)
+                metrics["bc_loss"] = live(self._bc_weight) * self._imitation_loss(batch)
                 loss = loss + metrics["bc_loss"]
             self._step("actor", loss)
             self._polyak_update(self.critic, self.critic_target)

@@ -244,7 +244,7 @@ class PERDQN(ExtrasAlgorithm):
             loss = weighted_mean(losses, batch.weights)
             metrics = {"loss": loss}
             if self._imitates(batch):
-                metrics["bc_loss"] = live(lambda: self.bc_coef) * self._imitation_loss(batch, loss)
+                metrics["bc_loss"] = live(self._bc_weight) * self._imitation_loss(batch, loss)
                 loss = loss + metrics["bc_loss"]
         self._step("q_net", loss)
         return td_errors, metrics

@@ -34,6 +34,14 @@ def test_a_perfect_copy_has_a_gradient_of_zero():
     assert chosen.grad.tolist() == [[0, 0]] * 4
 
 
+def test_amounts():
+    modes = torch.tensor([[0.1, 0.0], [0.0, -0.7], [1.0, 1.0], [1.0, 1.0]])
+    stds = torch.tensor([0.1, 0.7], requires_grad=True)  # Their root mean square is 0.5.
+    loss = imitation.amounts_loss(modes, torch.zeros(4, 2), ROWS, stds, advantage_std=3.0)
+    assert loss.item() == pytest.approx(imitation.AMOUNTS_WEIGHT * 3 / 0.5 * 0.5 * 0.5)
+    assert not loss.requires_grad
+
+
 def test_only_amounts_are_unsquashed_and_bounds_stay_finite():
     draws = imitation.unsquashed(torch.tensor([[0.6, -1.0, 2.0]]), n_amounts=2)
     assert draws[0].tolist() == pytest.approx([math.log(2), -math.log(399) / 2, 2], rel=1e-5)

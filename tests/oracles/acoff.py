@@ -151,7 +151,9 @@ def update(learner, rows, generator):
     if rows.shown:
         unit = 1 if settings.normalize_advantage else logged["advantage_std"].detach()
         term = imitation.likelihood(rows, policy.log_chances(rows.actions), unit)
-        logged["bc_loss"] = settings.bc_coef * term
+        if settings.n_amounts:
+            term = term + imitation.amounts(rows, policy.normal, unit)
+        logged["bc_loss"] = imitation.weight(settings) * term
         loss = loss + logged["bc_loss"]
     learner.minimize(loss, "actor", "pi", {"actor.log_std": settings.log_std_learning_rate})
 

@@ -59,6 +59,6 @@ def update(learner, rows, generator):
         misses = rows.rewards + rows.discounts * expected(following) - expected(taken)
         values = expected(outputs("q_net", rows.states))
         term = imitation.margin(rows, values, misses, logged["loss"])
-        logged["bc_loss"] = settings.bc_coef * term
+        logged["bc_loss"] = imitation.weight(settings) * term
     learner.minimize(sum(logged.values()), "q_net", "qf")
     return errors.detach(), logged

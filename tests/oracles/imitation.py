@@ -5,13 +5,27 @@ import math
 import torch
 
 
+def weight(settings):
+    shown, own = settings.n_stored
+    return settings.bc_coef * shown / (shown + own)
+
+
+def _distance(rows, chosen):
+    squares = ((chosen - rows.actions[:, : chosen.shape[1]])[: rows.shown] ** 2).sum(1).mean()
+    return rows.shown / len(chosen) * (squares + 1e-8).sqrt()
+
+
 def distance(rows, chosen, value_of):
     """The slope is taken by central differences."""
     steps, at = 1e-7 * torch.eye(chosen.shape[1], dtype=torch.float64), chosen.detach()
     slopes = torch.stack([(value_of(at + step) - value_of(at - step)) / 2e-7 for step in steps])
     slope = (slopes.detach() ** 2).sum(0).mean().sqrt()
-    squares = ((chosen - rows.actions)[: rows.shown] ** 2).sum(1).mean()
-    return 2 * slope * rows.shown / len(chosen) * (squares + 1e-8).sqrt()
+    return 2 * slope * _distance(rows, chosen)
+
+
+def amounts(rows, normal, unit):
+    slope = unit / (normal.scale.detach() ** 2).mean().sqrt()
+    return slope * _distance(rows, normal.loc[:, 0].tanh())
 
 
 def likelihood(rows, log_chances, unit):

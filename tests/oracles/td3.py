@@ -33,7 +33,7 @@ def update(learner, rows, generator):
         logged["actor_loss"] = -values("critic", rows.states, chosen)[0].mean()
         if rows.shown:
             term = imitation.distance(rows, chosen, lambda at: values("critic", rows.states, at)[0])
-            logged["bc_loss"] = settings.bc_coef * term
+            logged["bc_loss"] = imitation.weight(settings) * term
         learner.minimize(logged["actor_loss"] + logged.get("bc_loss", 0), "actor", "pi")
         learner.polyak("critic")
         learner.polyak("actor")

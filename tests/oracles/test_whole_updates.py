@@ -124,6 +124,7 @@ def model_and_oracle(cls, backend, actions=None, masked=False, policy=None, **ar
         **UNSAID | {"n_critics": 1 if cls is OUDDPG else 2} | arguments | policy,
         activation=ACTIVATIONS[policy["activation_fn"]],
         adam_options=policy["optimizer_kwargs"],
+        n_stored=(30, 50),  # Demonstrations, and its own transitions.
         beta=0.7,  # Half of the way from 0.4 to 1.
         choices=[n for part in leaves(actions) for n in choices_in(part)],
         n_amounts=sum(part.low.size for part in leaves(actions) if isinstance(part, spaces.Box)),
