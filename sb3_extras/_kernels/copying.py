@@ -14,6 +14,7 @@ from sb3_extras._kernels.program import GO_ON, STOP
 from sb3_extras._kernels.struct import Pointer, Struct, pointer_to, variant_of
 
 _IntegerPointer = pointer_to(np.dtype(np.int64))
+_BytePointer: Any = pointer_to(np.dtype(np.uint8))
 
 
 class Copy(Struct):
@@ -93,6 +94,20 @@ def copy_transposed(job: Copy, share: int, shares: int) -> int:
         source = at(job.source, plane * job.source_plane_step)
         target = at(job.target, plane * job.target_plane_step)
         transpose(target, job.target_row_step, source, job.source_step, job.columns, job.rows)
+    return GO_ON
+
+
+class ScaledBytes(Struct):
+    size: int
+    divisor: float
+    source: _BytePointer
+    target: Pointer
+
+
+def scale_bytes(job: ScaledBytes, share: int, shares: int) -> int:
+    divisor = np.float32(job.divisor)
+    for i in range(job.size):
+        job.target[i] = np.float32(job.source[i]) / divisor
     return GO_ON
 
 

@@ -43,7 +43,7 @@ class Builder:
         self.gradients = gradients  # By optimizer, and shared by the tapes that step it.
         self.precision = FLOAT  # Of the op that is being lowered.
         self._computed: dict[Hashable, View] = {}
-        self._truths: dict[Memory, tuple[View, int]] = {}  # What floats were made of, and when.
+        self._bytes: dict[Memory, tuple[View, int]] = {}  # What floats were made of, and when.
 
     def add(self, step: Step) -> None:
         for view in step.outputs:
@@ -53,7 +53,7 @@ class Builder:
     def forget_results(self) -> None:
         """For a step that may change tensors which it does not name."""
         self._computed.clear()
-        self._truths.clear()
+        self._bytes.clear()
 
     @staticmethod
     def _key(label: str, inputs: Sequence[View], detail: Hashable) -> Hashable:
@@ -106,18 +106,16 @@ class Builder:
                 return known.reshape(*source.shape)
         out = self.compute("copy", "copy", View.temporary(source.shape, dtype), [source])
         out.memory.mostly_zeros = source.memory.mostly_zeros
-        if source.dtype == torch.bool and source.is_contiguous:
-            self._truths[out.memory] = source, source.memory.version
+        if source.dtype in (torch.bool, torch.uint8) and source.is_contiguous:
+            self._bytes[out.memory] = source, source.memory.version
         return out
 
-    def as_truths(self, view: View) -> View | None:
-        """The same items before their conversion, if they were truth values and still are there."""
-        source, version = self._truths.get(view.memory, (None, 0))
-        if source is None or source.memory.version != version:
+    def before_conversion(self, view: View, dtype: torch.dtype) -> View | None:
+        """The same items as bytes or truth values, if they were made of those, which are intact."""
+        source, version = self._bytes.get(view.memory, (None, 0))
+        if source is None or source.dtype != dtype or source.memory.version != version:
             return None
-        return View(
-            source.memory, torch.bool, view.shape, view.strides, source.offset + view.offset
-        )
+        return View(source.memory, dtype, view.shape, view.strides, source.offset + view.offset)
 
     def exactly_as(self, source: View, dtype: torch.dtype) -> View:
         """A conversion that loses nothing, so that converting back need not run."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from sb3_extras._kernels import convolution, processor, sparse_convolution
 from sb3_extras._kernels.program import Call
@@ -165,7 +166,7 @@ class _Convolution:
         if not fits or self.groups > 1 or self.filters % sparse_convolution.FILTERS:
             return None
         is_dense = self.x.is_contiguous or self.x.has_channels_last
-        return self.b.as_truths(self.x) if is_dense else None
+        return self.b.before_conversion(self.x, torch.bool) if is_dense else None
 
     def readers(self) -> np.ndarray:
         """For each pixel and tap, the window that reads it there, or else their number."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from sb3_extras._tape.builder import Builder, NoKernel, Operand
+from sb3_extras._tape.builder import FLOAT, Builder, NoKernel, Operand
 from sb3_extras._tape.memory import View
 
 Rule = Callable[..., Any]
@@ -25,6 +25,9 @@ def _scaled(b: Builder, x: Operand, factor: float) -> Operand:
 def _divide(b: Builder, x: View, y: Operand, rounding: str | None = None) -> View:
     if rounding:
         raise NoKernel
+    is_plain = isinstance(x, View) and x.is_contiguous and x.dtype == FLOAT
+    if is_plain and not isinstance(y, View) and (raw := b.before_conversion(x, torch.uint8)):
+        return b.compute("scale", "scale bytes", View.temporary(x.shape, FLOAT), [raw], divisor=y)
     return b.map("div", x, y)
 
 

@@ -68,6 +68,12 @@ def _copy(step: Step, places: Places) -> Plan:
     return Plan(Call(copying.copy_transposed if turns and floats else copying.copy, job))
 
 
+def _scale(step: Step, places: Places) -> Plan:
+    job = copying.ScaledBytes(**places.addresses("source target", step.inputs + step.outputs))
+    job.size, job.divisor = step.inputs[0].size, step.options["divisor"]
+    return Plan(Call(copying.scale_bytes, job))
+
+
 def _map(step: Step, places: Places) -> Plan:
     (out,), operands = step.outputs, step.inputs
     loops = np.zeros((3, 5), np.int64)  # As `collapse` gives them. An absent operand never moves.
@@ -155,6 +161,7 @@ def _own(step: Step, places: Places) -> Plan:
 
 PLANS: dict[str, Callable[[Step, Places], Plan]] = {
     "copy": _copy,
+    "scale": _scale,
     "map": _map,
     "reduce": _reduce,
     "product": _product,

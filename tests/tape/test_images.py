@@ -164,6 +164,13 @@ def test_nan_and_infinity_win_a_window_as_in_torch():
     )
 
 
+def test_bytes_are_scaled_exactly_and_in_one_pass():
+    frames = torch.zeros(3, 7, 91, dtype=torch.uint8)
+    exactly = {"rtol": 0, "atol": 0, "fill": lambda x: x.random_(256)}
+    tape = compare(lambda x: x[1:].float()[1] / 255.0, frames, **exactly)
+    assert [step.label for step in tape.steps] == ["scale bytes"]
+
+
 class Residual(nn.Sequential):
     def forward(self, x):
         out = super().forward(x)
