@@ -11,8 +11,8 @@ from torch import Tensor
 
 from sb3_extras._learning.losses import check_same_shape
 
-# The weights at bc_coef=1. Each is about twice what first kept a policy with narrow, good data.
-DISTANCE_WEIGHT, LIKELIHOOD_WEIGHT, AMOUNTS_WEIGHT, MARGIN_WEIGHT = 2.0, 2.0, 1.0, 8.0
+# The weights at bc_coef=1. With much less, a critic's guesses lead away from narrow, good data.
+DISTANCE_WEIGHT, LIKELIHOOD_WEIGHT, AMOUNTS_WEIGHT, MARGIN_WEIGHT = 3.0, 2.0, 1.0, 8.0
 _NEARLY_ONE = 0.995  # An action at its bound would be infinite before tanh.
 _SMALLEST_DISTANCE, _SMALLEST_ERROR = 1e-4, 1e-20
 

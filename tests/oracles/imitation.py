@@ -20,7 +20,7 @@ def distance(rows, chosen, value_of):
     steps, at = 1e-7 * torch.eye(chosen.shape[1], dtype=torch.float64), chosen.detach()
     slopes = torch.stack([(value_of(at + step) - value_of(at - step)) / 2e-7 for step in steps])
     slope = (slopes.detach() ** 2).sum(0).mean().sqrt()
-    return 2 * slope * _distance(rows, chosen)
+    return 3 * slope * _distance(rows, chosen)
 
 
 def amounts(rows, normal, unit):
