@@ -9,6 +9,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage
 
 from sb3_extras._acting.exploration import HeldActions
+from sb3_extras._acting.vector_env import SAME_STEP_ADVICE, GymnasiumVecEnv, with_idle_steps
 from sb3_extras._kernels.jit import kernel
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._spaces import ActionFormat, by_key, shapes_of, without_key
@@ -59,6 +60,7 @@ class Collector:
         self._actions = actions
         self.holds = HeldActions(n_envs)
         self.masks: np.ndarray | None = None
+        self.idling: GymnasiumVecEnv | None = None  # If some steps only reset an env.
         self._statistics_before_step: list[tuple[Any, dict[str, Any]]] = []
 
     def begin(
@@ -77,6 +79,12 @@ class Collector:
             raise ValueError(
                 "A wrapper outside VecNormalize changes the observations' shape, so raw ones "
                 "cannot be stored. Put VecNormalize outermost, or use normalize_observations."
+            )
+        self.idling = with_idle_steps(env)
+        if self.idling is not None and not isinstance(buffer, UniformReplayBuffer):
+            raise ValueError(
+                f"A {type(buffer).__name__} cannot leave out the step that only resets a NEXT_STEP "
+                f"vector env. {SAME_STEP_ADVICE}"
             )
         if first_obs is not None:
             self.holds.release(slice(None))
@@ -121,7 +129,8 @@ class Collector:
         self._refuse_unfit("observation", new_obs)
         self._refuse_unfit("reward", rewards)
         ended = dones.nonzero()[0]
-        next_obs = self._true_next(wrapper, new_obs, ended, infos) if len(ended) else new_obs
+        is_reset = len(ended) and self.idling is None
+        next_obs = self._true_next(wrapper, new_obs, ended, infos) if is_reset else new_obs
         if isinstance(next_obs, dict):  # SB3's Dict buffer reshapes entries in place.
             obs, next_obs = dict(obs), dict(next_obs)
         buffer.add(obs, next_obs, actions, rewards, dones, infos)
@@ -129,6 +138,9 @@ class Collector:
             self._store_masks(env, buffer, self.masks, ended, infos)
         if len(ended):
             self.holds.release(ended)
+        if self.idling is not None and len(idle := self.idling.idle):
+            buffer._discard_latest(idle)
+            self.holds.release(idle)
 
     def _true_next(
         self, wrapper: VecNormalize | None, new_obs: Any, ended: np.ndarray, infos: Infos

@@ -16,7 +16,10 @@ from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 
+from sb3_extras._acting import vector_state
 from sb3_extras._acting.env_survey import Digests, Survey
+from sb3_extras._acting.sub_envs import has_sub_envs
+from sb3_extras._acting.vector_env import GymnasiumVecEnv, adapter_of
 from sb3_extras._spaces import by_key
 
 _NORMALIZER_STATE = ("obs_rms", "ret_rms")
@@ -64,16 +67,22 @@ class Replayable(gym.Wrapper):
     from its `np_random`. If anything else carries over between episodes, `resume` warns.
     """
 
+    _owes_autoreset = False
+
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self._episode: _Episode | None = None
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        self._episode = _Episode(self.unwrapped.np_random.bit_generator.state, kwargs)
+        generator = self.unwrapped.np_random.bit_generator.state
+        self._episode, self._owes_autoreset = _Episode(generator, kwargs), False
         self._episode.observation, info = self.env.reset(**kwargs)
         return self._episode.observation, info
 
     def step(self, action: Any) -> Any:
+        if self._owes_autoreset:  # The vector env around it did not see the replayed episode end.
+            observation, info = self.reset()
+            return observation, 0.0, False, False, info
         episode, kept = self._episode, action.copy() if isinstance(action, np.ndarray) else action
         if isinstance(action, dict | tuple):
             kept = copy.deepcopy(action)
@@ -94,13 +103,14 @@ class Replayable(gym.Wrapper):
             "global_generators": (random.getstate(), np.random.get_state()),
         }
 
-    def _replay_episode(self, record: dict[str, Any]) -> Restoration:
+    def _replay_episode(self, record: dict[str, Any], has_ended: bool) -> Restoration:
         before = Survey(self.env)
         try:
-            if not self._arrives_as_recorded(record):
+            if not self._arrives_as_recorded(record, has_ended):
                 return Restoration(obstacle="led to another state")
         except Exception as error:
             return Restoration(obstacle=f"raised {error!r}")
+        self._owes_autoreset = has_ended
         if generators := record.get("global_generators"):  # A worker has its own.
             random.setstate(generators[0])
             np.random.set_state(generators[1])
@@ -109,11 +119,12 @@ class Replayable(gym.Wrapper):
     def _difference_from(self, digests: Digests) -> str | None:
         return Survey(self.env).difference_from(digests)
 
-    def _arrives_as_recorded(self, record: dict[str, Any]) -> bool:
+    def _arrives_as_recorded(self, record: dict[str, Any], has_ended: bool) -> bool:
         self.unwrapped.np_random.bit_generator.state = record["generator"]
         self.reset(**record["reset_arguments"])
-        if any(any(self.step(action)[2:4]) for action in record["actions"]):
-            return False
+        for count, action in enumerate(record["actions"], start=1):
+            if any(self.step(action)[2:4]) != (has_ended and count == len(record["actions"])):
+                return False
         assert self._episode is not None
         seen = by_key(self._episode.observation)
         return self._episode.total_reward == record["total_reward"] and all(
@@ -128,6 +139,8 @@ def is_gymnasium_simulator(env: gym.Env) -> bool:
 
 def prepare_env(env: Any, verbose: int) -> Any:
     """Makes an env from its id, and puts the recorder of an opted-in env outside the others."""
+    if isinstance(env, gym.vector.VectorEnv):
+        return GymnasiumVecEnv(env)
     if isinstance(env, str):
         env = maybe_make_env(env, verbose)
         return Replayable(Monitor(env)) if is_gymnasium_simulator(env) else env
@@ -142,12 +155,20 @@ def _layers(env: vec_env.VecEnv) -> list[vec_env.VecEnvWrapper]:
     return [env, *_layers(env.venv)] if isinstance(env, vec_env.VecEnvWrapper) else []
 
 
+def _is_replayed(env: vec_env.VecEnv) -> bool:
+    """The state of a natively vectorised env is copied instead."""
+    return (adapter := adapter_of(env)) is None or has_sub_envs(adapter.vector_env)
+
+
 def obstacle_to_restoring(env: vec_env.VecEnv) -> str | None:
     for layer in _layers(env):
         if type(layer) not in _EPISODE_STATE:
             return f"the state of {type(layer).__name__} is unknown"
         env = layer.venv
-    if not isinstance(env, vec_env.DummyVecEnv | vec_env.SubprocVecEnv):
+    if isinstance(env, GymnasiumVecEnv):
+        if (obstacle := vector_state.obstacle(env)) or not _is_replayed(env):
+            return obstacle
+    elif not isinstance(env, vec_env.DummyVecEnv | vec_env.SubprocVecEnv):
         return f"the state of {type(env).__name__} is unknown"
     # By its names, since a worker cannot send back a class that the user's script defines.
     if not all(Replayable._replay_episode.__name__ in names for names in env.env_method("__dir__")):
@@ -160,8 +181,9 @@ def capture(env: vec_env.VecEnv) -> dict[str, Any]:
     if (wrapper := vec_env.unwrap_vec_normalize(env)) is not None:
         names = (*_NORMALIZER_SETTINGS, *_NORMALIZER_STATE)
         state["normalizer"] = {name: vars(wrapper)[name] for name in names if name in vars(wrapper)}
+    state["vector_env"] = vector_state.capture(adapter_of(env))
     if state["obstacle"] is None:
-        state["episodes"] = env.env_method("_recorded_episode")
+        state["episodes"] = env.env_method("_recorded_episode") if _is_replayed(env) else []
         state["layers"] = [
             (
                 type(layer).__name__,
@@ -191,7 +213,12 @@ def restore(env: vec_env.VecEnv, state: dict[str, Any]) -> Restoration:
         had = "had none" if wrapper else "had one"
         raise ValueError(f"The env must match the run's in its VecNormalize, and the run {had}")
     obstacle = state["obstacle"] or obstacle_to_restoring(env)
+    adapter, of_adapter = adapter_of(env), state.get("vector_env")
+    if not (is_alike := vector_state.is_built_alike(adapter, of_adapter)):
+        obstacle = "it differs from the run's in its vector env, its wrappers or its autoreset mode"
     outcome = Restoration(obstacle) if obstacle else _replay(env, state)
+    if adapter is not None and of_adapter is not None and is_alike:
+        vector_state.restore(adapter, of_adapter, with_episodes=not outcome.obstacle)
     if wrapper is not None:
         vars(wrapper).update(copy.deepcopy(state["normalizer"]))
     return outcome
@@ -199,15 +226,18 @@ def restore(env: vec_env.VecEnv, state: dict[str, Any]) -> Restoration:
 
 def _replay(env: vec_env.VecEnv, state: dict[str, Any]) -> Restoration:
     episodes, layers, doubt = state["episodes"], _layers(env), None
-    if len(episodes) != env.num_envs:
-        return Restoration(f"the run had {len(episodes)} env(s), not {env.num_envs}")
+    n_envs, ended = len(episodes), []
+    if of_adapter := state.get("vector_env"):
+        n_envs, ended = of_adapter["n_envs"], of_adapter["adapter"]["waiting"].tolist()
+    if n_envs != env.num_envs:
+        return Restoration(f"the run had {n_envs} env(s), not {env.num_envs}")
     if [name for name, _ in state["layers"]] != [type(layer).__name__ for layer in layers]:
         return Restoration("its vectorised wrappers are not those of the run")
     env.reset()
     for index, episode in enumerate(episodes):
         if episode is None:
             return Restoration(f"the episode of env {index} was not recorded")
-        (outcome,) = env.env_method("_replay_episode", episode, indices=index)
+        (outcome,) = env.env_method("_replay_episode", episode, index in ended, indices=index)
         if outcome.obstacle:
             return Restoration(f"replaying the episode of env {index} {outcome.obstacle}")
         doubt = doubt or outcome.doubt

@@ -1,5 +1,6 @@
 """The part of the base class that SB3's loop asks for actions, and hands transitions to."""
 
+import warnings
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, ClassVar
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 
 from sb3_extras._acting.collector import Collector, Infos, UnfitValue, unfit_env
 from sb3_extras._acting.exploration import CorrelatedNoise, check_noise_width
+from sb3_extras._acting.vector_env import adapter_of
 from sb3_extras._base.training import Training
 from sb3_extras._checks import is_library_code, is_unchanged
 from sb3_extras._learning.backend import Backend
@@ -125,6 +127,13 @@ class Collecting(Training):
         if self._mid_step or np.size(self._last_episode_starts) != self.n_envs:  # type: ignore[arg-type]
             self._last_obs = None  # It is not what the envs show now.
         resets = reset_num_timesteps or self._last_obs is None
+        if not resets and (adapter := adapter_of(self.env)) and not adapter.was_reset:
+            warnings.warn(
+                "The vector env is reset despite force_reset=False, since it does not tell which "
+                "of its episodes have ended. To go on with them, pass the earlier model.get_env().",
+                stacklevel=2,
+            )
+            self._last_obs, resets = None, True
         self._mid_step = False
         self._setup_noise()
         noise, share_frames = self.action_noise, self.optimize_memory_usage
@@ -239,6 +248,10 @@ class Collecting(Training):
             del self._acts_in_predict
         return self._as_networks_see(chosen, masks, "`predict`")
 
+    def _restart_noise(self, noise: ActionNoise, envs: list[int]) -> None:
+        if envs:
+            noise.reset(**({"indices": envs} if self.n_envs > 1 else {}))
+
     def _store_transition(
         self,
         replay_buffer: ReplayBuffer,
@@ -260,5 +273,7 @@ class Collecting(Training):
             self._collector.store(self.env, wrapper, replay_buffer, obs, step)  # type: ignore[arg-type]
         except UnfitValue as error:
             raise self._refused(error) from None
+        if (idling := self._collector.idling) is not None and self.action_noise is not None:
+            self._restart_noise(self.action_noise, idling.idle.tolist())
         self._last_obs, self._last_original_obs = new_obs, raw_new_obs
         self._mid_step = False

@@ -4,11 +4,13 @@ from typing import Any
 
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_extras._acting.vector_env import adapter_of
 from sb3_extras._base.collecting import Collecting
 from sb3_extras._checks import is_library_code
 
@@ -67,7 +69,7 @@ class Rollouts(Collecting):
         for env in ended:
             self._episode_num += 1
             if noise is not None:
-                noise.reset(**({"indices": [env]} if len(dones) > 1 else {}))
+                self._restart_noise(noise, [env])
             if log_interval is not None and self._episode_num % log_interval == 0:
                 self.dump_logs()
         return len(ended)
@@ -77,6 +79,16 @@ class Rollouts(Collecting):
         self._current_progress_remaining = max(0.0, 1.0 - num_timesteps / total_timesteps)
 
     def dump_logs(self) -> None:
+        # Many envs end episodes in every step. A page that nobody reads, or that repeats the step's
+        # first, would cost as much as the step.
+        if (adapter := adapter_of(self.env)) is not None:
+            logger = self.logger
+            if type(logger) is Logger and not logger.output_formats:
+                logger.dump(self.num_timesteps)
+                return
+            if adapter.is_step_logged and not logger.name_to_value:
+                return
+            adapter.is_step_logged = True
         if returns := [episode["r"] for episode in self.ep_info_buffer or () if "r" in episode]:
             self.logger.record("rollout/ep_rew_min", min(returns))
             self.logger.record("rollout/ep_rew_max", max(returns))

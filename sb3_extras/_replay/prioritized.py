@@ -90,12 +90,6 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
         view.flags.writeable = False
         return view
 
-    def _mask_latest(self, masks: np.ndarray, next_masks: np.ndarray, known: np.ndarray) -> None:
-        super()._mask_latest(masks, next_masks, known)
-        first = (self.pos - 1) % self.buffer_size * self.n_envs
-        for env in np.flatnonzero(~known).tolist():
-            sum_tree.fill(self.ring.tree, first + env, 1, 0.0)
-
     def update_priorities(self, indices: Any, td_errors: Any) -> None:
         """Take back a sample's `indices` with their TD errors, as arrays or tensors."""
         indices, errors = _flat(indices), _flat(td_errors)

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import os
 from collections.abc import Iterator
 from operator import attrgetter, is_
 from typing import Any, NamedTuple
@@ -17,14 +16,10 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extras._checks import is_library_code
 from sb3_extras._kernels.jit import bind
-from sb3_extras._replay.observations import (
-    Column,
-    SharedFrames,
-    least_bytes_per_transition,
-    new_columns,
-)
+from sb3_extras._replay.memory import check_memory
+from sb3_extras._replay.observations import Column, SharedFrames, new_columns
 from sb3_extras._replay.rows import RowsOfAll, copy_all, plan_rows
-from sb3_extras._replay.windows import Ring, Windows, draw, measure, open_slot
+from sb3_extras._replay.windows import Ring, Windows, discard, draw, measure, open_slot
 from sb3_extras._spaces import by_key, stored_space, without_key
 
 BUFFER_FORMAT = 1
@@ -62,13 +57,6 @@ def has_own_reward_scaling(env: VecNormalize | None) -> bool:
     return env is not None and not is_library_code(env.normalize_reward)
 
 
-def _physical_memory() -> float:
-    try:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, ValueError):  # Windows, which refuses the allocation itself.
-        return math.inf
-
-
 class UniformReplayBuffer(ReplayBuffer):
     """SB3's buffer with n-step returns for every space, action masks and shared image frames."""
 
@@ -103,19 +91,8 @@ class UniformReplayBuffer(ReplayBuffer):
         self.optimize_memory_usage = optimize_memory_usage
         self.handle_timeout_termination = handle_timeout_termination
         self.n_steps, self.gamma = n_steps, gamma
-        self._check_memory()
+        check_memory(slots * n_envs, observation_space, self.action_dim, optimize_memory_usage)
         self._allocate()
-
-    def _check_memory(self) -> None:
-        parts = by_key(self.observation_space).values()
-        each = sum(least_bytes_per_transition(part, self.optimize_memory_usage) for part in parts)
-        capacity = self.buffer_size * self.n_envs
-        needed = capacity * (each + 4 * self.action_dim + 14)
-        if needed > _physical_memory():
-            raise MemoryError(
-                f"A replay buffer of {capacity:,} transitions needs {needed / 1e9:,.1f} GB when "
-                f"full, and this machine has {_physical_memory() / 1e9:,.1f} GB. Lower buffer_size."
-            )
 
     def _allocate(self) -> None:
         shape = (self.buffer_size, self.n_envs)
@@ -129,7 +106,7 @@ class UniformReplayBuffer(ReplayBuffer):
         self.actions = np.zeros((*shape, self.action_dim), action_type)
         self.rewards, self.dones, self.timeouts = (np.zeros(shape, np.float32) for _ in range(3))
         self.cuts = np.zeros(shape, bool)  # The next slot does not continue this episode.
-        self.unusable = np.zeros(shape, bool)  # Has weight 0, and is in no other's window.
+        self.unusable = np.zeros(shape, bool)  # Is not drawn, and is in no other's window.
         self.illegal = np.zeros((*shape, 2, 0), bool)  # Inverted masks of both observations.
         self._build_ring()
 
@@ -214,7 +191,9 @@ class UniformReplayBuffer(ReplayBuffer):
             column[slot] = values if fits else np.asarray(values).reshape(shape)
         self.rewards[slot], self.dones[slot] = reward, done
         if self._open_slot(slot) and self.handle_timeout_termination:
-            self.timeouts[slot] = [bool(info.get("TimeLimit.truncated")) for info in infos]
+            for env in self.dones[slot].nonzero()[0].tolist():
+                if infos[env].get("TimeLimit.truncated"):
+                    self.timeouts[slot, env] = 1
         if self.illegal.size:
             self.illegal[slot] = False
         self.pos = (slot + 1) % self.buffer_size
@@ -227,7 +206,12 @@ class UniformReplayBuffer(ReplayBuffer):
             self.illegal = np.zeros((*self.illegal.shape[:3], masks.shape[1]), bool)
         slot = self.pos - 1
         self.illegal[slot, :, 0], self.illegal[slot, :, 1] = ~masks, ~next_masks
-        self.unusable[slot] = ~known
+        if not known.all():
+            self._discard_latest(np.flatnonzero(~known))
+
+    def _discard_latest(self, envs: np.ndarray) -> None:
+        """What these envs have in the newest slot is not to be learned from."""
+        discard(self.ring, (self.pos - 1) % self.buffer_size, envs)
 
     def end_episodes(self) -> None:
         """Say that the envs were reset by hand, so that no n-step window runs across."""
@@ -299,6 +283,9 @@ class UniformReplayBuffer(ReplayBuffer):
             windows = Windows.of_size(len(batch_inds))
             envs = np.random.randint(self.n_envs, size=len(batch_inds))
             slots = np.arange(self.buffer_size, dtype=np.int64)[batch_inds]
+            for row in np.flatnonzero(self.unusable[slots, envs]):
+                if len(others := np.flatnonzero(~self.unusable[slots[row]])):
+                    envs[row] = np.random.choice(others)
             windows.indices[:] = slots * self.n_envs + envs
             windows.weights[:] = ~self.unusable.reshape(-1)[windows.indices]
         scales_itself = has_own_reward_scaling(env) or not is_library_code(self._normalize_reward)

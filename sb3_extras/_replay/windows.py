@@ -7,6 +7,8 @@ from sb3_extras._kernels.prefetch import prefetch
 from sb3_extras._kernels.struct import Doubles, Flags, Integers, Struct, Vector
 from sb3_extras._replay import sum_tree
 
+_MOST_REDRAWS = 64  # At most half of a vector env's steps are resets, so this is plenty.
+
 
 class Ring(Struct):
     """Flat views of a buffer, in which transition `slot * n_envs + env` has that index."""
@@ -53,12 +55,36 @@ def open_slot(ring: Ring, slot: int) -> bool:
 
 
 @kernel
+def discard(ring: Ring, slot: int, envs: np.ndarray) -> None:
+    """Keep these envs' transitions in `slot` from being drawn."""
+    for i in range(len(envs)):
+        index = slot * ring.n_envs + envs[i]
+        ring.unusable[index] = True
+        if len(ring.tree):
+            sum_tree.fill(ring.tree, index, 1, 0.0)
+
+
+@kernel
+def _usable_index(ring: Ring, filled: int, share: float) -> int:
+    """Further tries come from SplitMix64, seeded by `share`, so a batch takes a fixed count."""
+    index, state = min(int(share * filled), filled - 1), np.uint64(share * 2.0**53)
+    for _ in range(_MOST_REDRAWS):
+        if not ring.unusable[index]:
+            break
+        state += np.uint64(0x9E3779B97F4A7C15)
+        bits = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        index = np.int64((bits ^ (bits >> np.uint64(31))) % np.uint64(filled))  # type: ignore[assignment]
+    return index
+
+
+@kernel
 def draw(ring: Ring, windows: Windows, filled: int, beta: float) -> None:
     """Turn `windows.draws`, uniform in [0, 1), into indices and importance weights."""
     draws, indices, size = windows.draws, windows.indices, len(windows.draws)
     if len(ring.tree) == 0 or ring.tree[1] == 0:
         for i in range(size):
-            indices[i] = min(int(draws[i] * filled), filled - 1)
+            indices[i] = _usable_index(ring, filled, draws[i])
             windows.weights[i] = 0 if ring.unusable[indices[i]] else 1
         return
     for i in range(size):  # One draw from each equal slice of the total (Schaul 2016, B.2.1).
