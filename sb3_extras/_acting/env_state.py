@@ -243,6 +243,8 @@ def _replay(env: vec_env.VecEnv, state: dict[str, Any]) -> Restoration:
         doubt = doubt or outcome.doubt
     for index, episode in enumerate(episodes):  # Only now, since envs may share an object.
         digests = episode.get("digests", {})
+        if of_adapter:  # Gymnasium gives that space an unseeded generator when it batches it.
+            digests = {k: v for k, v in digests.items() if not k[1].endswith("observation_space")}
         doubt = doubt or env.env_method("_difference_from", digests, indices=index)[0]
     for layer, (_, values) in zip(layers, state["layers"], strict=True):
         vars(layer).update(values)

@@ -339,6 +339,12 @@ def test_sub_envs_resume_exactly(mode, kind, tmp_path):
     assert_resumes_exactly(PERDQN, make_env, tmp_path, action_repeat=2)
 
 
+def test_simulators_from_make_vec_resume_exactly(tmp_path):
+    assert_resumes_exactly(
+        ACOff, lambda: gym.make_vec("Pendulum-v1", 2, wrappers=[Replayable]), tmp_path
+    )
+
+
 def test_native_cartpole_resumes_exactly(tmp_path):
     def make_env():
         return normalized(gym.make_vec("CartPole-v1", 5, max_episode_steps=10))
