@@ -119,6 +119,7 @@ class Builder:
 
     def exactly_as(self, source: View, dtype: torch.dtype) -> View:
         """A conversion that loses nothing, so that converting back need not run."""
+        source = self.contiguous(source, source.dtype)
         out = self.contiguous(source, dtype)
         self._computed[self._key("exactly", [out.reshape(out.size)], source.dtype)] = source
         return out

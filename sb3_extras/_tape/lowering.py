@@ -55,6 +55,11 @@ def _with_tensors(node: Node, tensors: Sequence[Tensor]) -> Callable[[], Any]:
     return functools.partial(node.op, *args, **kwargs)
 
 
+def _with_views(find: Callable[[Any], Any], node: Node) -> Node:
+    args, kwargs = map_leaves(find, (node.args, node.kwargs))
+    return node._replace(args=args, kwargs=kwargs)
+
+
 def _as_list(results: Any) -> Sequence[Any]:
     is_several = isinstance(results, list | tuple) and not isinstance(results, View)
     return results if is_several else [results]
@@ -75,8 +80,12 @@ class _Lowering:
     def current(self, value: Any) -> Any:
         if not isinstance(value, View) or value.memory.origin is not Origin.TEMPORARY:
             return value
-        as_made = self._images.get(value.memory, {}).get(value)
-        return as_made or value._replace(memory=self._holders[value.memory])
+        return value._replace(memory=self._holders[value.memory])
+
+    def _as_made(self, value: Any) -> Any:
+        """For rules, which take any strides. Some of torch's ops rely on the recorded ones."""
+        image = isinstance(value, View) and self._images.get(value.memory, {}).get(value)
+        return image or self.current(value)
 
     def _writable(self, recorded: View) -> View:
         memory = recorded.memory
@@ -111,7 +120,7 @@ class _Lowering:
             holder = self._holders.get(view.memory)
             if view.memory.origin is Origin.TEMPORARY and holder and holder.size < view.memory.size:
                 self._holders[view.memory] = Memory(Origin.TEMPORARY, view.memory.size)
-        node = self._with_current_views(recorded)
+        node = _with_views(self._as_made, recorded)
         self.builder.precision = FLOAT
         if not hasattr(node.op, "overloadpacket"):
             self._assign_all(node.results, node.op(self.builder, *node.args))
@@ -120,10 +129,6 @@ class _Lowering:
             self._by_rule(node)
         except NoKernel:
             self._by_torch(recorded)
-
-    def _with_current_views(self, node: Node) -> Node:
-        args, kwargs = map_leaves(self.current, (node.args, node.kwargs))
-        return node._replace(args=args, kwargs=kwargs)
 
     def _assign_all(self, targets: Sequence[View | None], values: Any) -> None:
         for target, value in zip(targets, _as_list(values), strict=False):
@@ -176,7 +181,7 @@ class _Lowering:
     def _by_torch(self, recorded: Node) -> None:
         for view in {view.memory: view for view in recorded.written}.values():
             self._writable(view)
-        node = self._with_current_views(recorded)
+        node = _with_views(self.current, recorded)
         positions = [index for index, view in enumerate(node.results) if view is not None]
         results = [self._writable(view) for view in node.results if view is not None]
 

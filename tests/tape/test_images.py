@@ -14,7 +14,7 @@ from sb3_extras._kernels import processor
 from sb3_extras._tape import rules
 from sb3_extras._tape.recorder import record
 from sb3_extras._tape.tape import Tape
-from tests.tape.test_ops import compare, with_gradients
+from tests.tape.test_ops import OPS, compare, with_gradients
 
 orders = st.sampled_from(["first", "last", "cropped"])
 
@@ -215,6 +215,30 @@ def test_torch_runs_the_other_convolutions(function):
     left = ["aten.convolution.default", "aten.convolution_backward.default"]
     inputs = parameter(2, 4, 5, 5), parameter(4, 1, 3, 3)
     compare(with_gradients(function), *inputs, left_to_torch=left, atol=2e-4)
+
+
+@pytest.mark.parametrize("order", ["first", "last"])
+def test_torch_gets_images_in_the_layout_that_it_had(order):
+    """Group norm's backward takes the layout of its input to be that of its gradient too."""
+    view, x = images(2, 3, (6, 7), order)
+    function = with_gradients(lambda x, w: F.group_norm(F.conv2d(view(x), w), 2))
+    left = ["aten.native_group_norm.default", "aten.native_group_norm_backward.default"]
+    compare(function, x, parameter(8, 3, 3, 3), left_to_torch=left, atol=2e-4)
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_every_other_op_takes_a_convolution_s_results(name):
+    def function(x, first, second):
+        return OPS[name](F.conv2d(x, first), F.conv2d(x, second))
+
+    generator, weights = torch.Generator().manual_seed(0), (parameter(5, 2, 1, 1) for _ in "xy")
+    compare(
+        with_gradients(function),
+        *(parameter(3, 2, 4, 6), *weights),
+        fill=lambda x: x.normal_(generator=generator),
+        rtol=1e-3,
+        atol=2e-3,
+    )
 
 
 def test_threads_do_not_change_a_bit():
