@@ -43,7 +43,8 @@ class Demonstrating(Rollouts):
         if self.env is not None and self._actions.n_choices and not stored.illegal.size:
             with contextlib.suppress(AttributeError, NotImplementedError):  # Not SB3's `VecEnv`.
                 _refuse_without_masks(is_masking_supported(self.env))
-        if (wrapper := self._vec_normalize_env) is not None and wrapper.training:
+        wrapper = self._vec_normalize_env  # Trained networks rely on its statistics as they are.
+        if wrapper is not None and wrapper.training and not self._n_updates:
             demonstrations.fit_wrapper(wrapper, stored, start=stored.size() - new.size)
         self._adopt_demonstrations(stored)
         return self

@@ -15,6 +15,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_extras._replay import logged_sources
 from sb3_extras._replay.logged_sources import FIELDS, MASKS, Source
+from sb3_extras._saving.files import unpickle
 
 _SUFFIXES = (".npz", ".pkl")
 
@@ -63,15 +64,12 @@ def _by_name(name: str | os.PathLike[str]) -> object:
 
 
 def _read(file: BinaryIO, name: object) -> object:
-    start, is_archive = file.tell(), file.read(2) == b"PK"
+    start, magic = file.tell(), file.read(2)
     file.seek(start)
-    if not is_archive:
-        try:
-            return pickle.load(file)
-        except (EOFError, pickle.UnpicklingError) as error:
-            raise ValueError(
-                f"{name} is truncated, or is neither an .npz file nor a replay buffer: {error}"
-            ) from error
+    if magic.startswith(pickle.PROTO):
+        return unpickle(file, name)
+    if magic != b"PK":
+        raise ValueError(f"{name} is neither an .npz file nor a replay buffer")
     try:
         with np.load(file) as archive:
             return _nested(archive)

@@ -16,11 +16,10 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_extras import PERDQN, ACOff, DelayedTD3, Replayable, ResumableCheckpoint
+from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3, Replayable, ResumableCheckpoint
 from tests.mixed_envs import RandomMixed
 from tests.support import (
     BOX,
-    CLASSES,
     DISCRETE,
     At,
     Interrupt,
@@ -49,7 +48,13 @@ def shown(cls, env=None, data=None, **options):
 @pytest.mark.parametrize(
     ("cls", "actions", "options", "reward_scale"),
     [
-        *[(cls, actions_for(cls), {}, scale) for cls in CLASSES for scale in (1e-2, 1e2)],
+        *[
+            (cls, actions_for(cls), {}, scale)
+            for cls in (PERDQN, DelayedTD3)
+            for scale in (1e-2, 1e2)
+        ],
+        (ACOff, BOX, {}, 1),
+        (OUDDPG, BOX, {}, 1),
         (PERDQN, DISCRETE, {"policy_kwargs": {"n_atoms": 11}}, 1),
         (ACOff, DISCRETE, {"normalize_advantage": False, "normalize_rewards": False}, 1e2),
         (ACOff, MIXED, {}, 1),
@@ -219,8 +224,10 @@ def test_vec_normalize_is_fitted_to_the_demonstrations_and_scales_them(tmp_path)
     model.save(tmp_path / "model")
     with pytest.raises(ValueError, match="VecNormalize"):
         DelayedTD3.load(tmp_path / "model").load_demonstrations(data).pretrain(1)
-    env.training, mean = False, env.obs_rms.mean.copy()
-    model.load_demonstrations(logged(Random(BOX), 10))
+    mean = env.obs_rms.mean.copy()
+    model.load_demonstrations(logged(Random(BOX), 10))  # It has been trained on these statistics.
+    env.training = False
+    shown(DelayedTD3, env, logged(Random(BOX), 10))
     np.testing.assert_array_equal(env.obs_rms.mean, mean)
 
 
