@@ -193,7 +193,10 @@ def test_pretrain_also_learns_from_the_replay_buffer_alone():
     assert_identical(first.pretrain(3), second)
 
 
-@each_class
+@pytest.mark.parametrize(
+    ("cls", "backend"),
+    [(ACOff, "fused"), (PERDQN, "fused"), (DelayedTD3, "fused"), (OUDDPG, "torch")],
+)
 def test_resume_is_exact(cls, backend, tmp_path):
     def envs():
         env = {PERDQN: Masked, ACOff: lambda: RandomMixed(MIXED)}.get(cls, lambda: Random(BOX))
