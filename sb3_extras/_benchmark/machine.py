@@ -2,6 +2,7 @@
 
 import os
 import platform
+import subprocess
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -30,12 +31,30 @@ def describe_machine() -> dict[str, Any]:
             versions[package] = metadata.version(package)
         except metadata.PackageNotFoundError:
             continue
+    if commit := commit_of(Path(__file__).parents[2]):
+        versions["commit"] = commit
     return {
         "cpu": _cpu_name(),
         "cores": os.cpu_count(),
         "system": f"{platform.system()} {platform.machine()}",
         "versions": versions,
     }
+
+
+def commit_of(folder: Path) -> str:
+    """Of a checkout of the package, and whether the package is edited. Empty if it is none."""
+    # Without a .git of its own, git would answer for a repository further up.
+    commit = _git(folder, "rev-parse", "--short", "HEAD") if (folder / ".git").exists() else ""
+    is_edited = commit and _git(folder, "status", "--porcelain", "--", "sb3_extras")
+    return f"{commit}, edited" if is_edited else commit
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    try:
+        done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True, text=True)
+    except OSError:
+        return ""
+    return "" if done.returncode else done.stdout.strip()
 
 
 def usable_cores() -> list[int]:

@@ -9,6 +9,7 @@ from markdown_it import MarkdownIt
 from sb3_extras.__main__ import main
 from sb3_extras._benchmark.machine import describe_machine
 from sb3_extras._benchmark.plan import write_plan
+from sb3_extras._benchmark.report import published
 from sb3_extras._benchmark.report.comparison import SpeedUp, all_pairs
 from sb3_extras._benchmark.report.scores import load_study
 from sb3_extras._benchmark.results import Result, Run, read_result, write_result
@@ -137,3 +138,22 @@ def test_files_of_format_1_still_open(tmp_path):
 
 def test_a_score_that_rounds_to_zero_has_no_sign(tmp_path):
     assert "| 0.0 (one seed) |" in report(save(tmp_path, seeds("dqn", [0, 0, 1.99])[:1]))
+
+
+def on_mujoco(finals, steps=100_000):
+    envs = ("HalfCheetah-v4", "Hopper-v4", "Walker2d-v4", "Ant-v4", "Humanoid-v4")
+    pairs = zip(envs, finals, strict=False)
+    return [r for env, last in pairs for r in seeds("acoff", [0, 0, last], env=env, steps=steps)]
+
+
+def test_the_five_mujoco_envs_stand_beside_the_published_agents(tmp_path):
+    page = report(save(tmp_path, on_mujoco([10_574, 19, 3_946, -70, 2_642.5])))  # 1, 0, 1, 0, 1/2
+    assert "| acoff | 10,574 | 19 | 3,946 | -70 | 2,642 | 0.50 |" in page
+    assert "| CrossQ, published | 8,112 | 2,764 | 3,914 | 2,299 | 2,603 | 0.74 |" in page
+    assert (tmp_path / "published.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(("envs", "steps"), [(4, 100_000), (5, 150_000)])
+def test_other_envs_or_budgets_are_not_put_beside_them(tmp_path, envs, steps):
+    study = load_study(save(tmp_path, on_mujoco([1] * envs, steps)))
+    assert published.comparable(study.tasks) == []

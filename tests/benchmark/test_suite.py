@@ -195,3 +195,23 @@ def test_the_example_in_the_docs(load):
     assert runs["uniform"].settings == {**runs["per_dqn"].settings, "prioritized_replay": False}
     assert runs["dqn"].settings["policy_kwargs"] == {"net_arch": [64, 64]}
     assert runs["dqn_defaults"].settings == {"policy": "MlpPolicy"}
+
+
+SEEDS_APART = """
+variants: {wide: {algorithm: acoff}, deep: {algorithm: acoff}}
+envs: {CartPole-v1: {steps: 100, algorithms: [dqn, acoff, wide, deep]}}
+seeds: """
+
+
+def test_a_variant_has_its_own_seeds_or_its_algorithms_or_the_others(load):
+    runs = load(SEEDS_APART + "{ACOff: [10, 11], deep: [7], Others: 1}")
+    expected = [("dqn", 0), ("acoff", 10), ("wide", 10), ("deep", 7), ("acoff", 11), ("wide", 11)]
+    assert [(run.name, run.seed) for run in runs] == expected
+
+
+@pytest.mark.parametrize(
+    ("seeds", "message"), [("{acoff: 2}", "none for 'dqn'"), ("{acof: 2}", "did you mean 'acoff'")]
+)
+def test_seeds_that_leave_an_algorithm_out_are_refused(load, seeds, message):
+    with pytest.raises(InputError, match=message):
+        load(SEEDS_APART + seeds)

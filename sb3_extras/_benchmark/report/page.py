@@ -8,6 +8,7 @@ import numpy as np
 
 from sb3_extras._benchmark.checks import Check
 from sb3_extras._benchmark.machine import machine_summary
+from sb3_extras._benchmark.report import published
 from sb3_extras._benchmark.report.comparison import Comparison, compare
 from sb3_extras._benchmark.report.estimates import Estimate, interquartile_mean
 from sb3_extras._benchmark.report.scores import Entry, Study, Task
@@ -41,6 +42,13 @@ an interval that leaves out 0.5, and a rank test that agrees at the 5% level.
 env counts as 0 if A never gets there, is left out if neither does, and takes B's whole training
 time (so "≥") if only A does."""
 
+_PUBLISHED = """\
+![Return beside the published curves](published.png)
+
+Mean returns after {steps:,} steps. The score is their mean on the scale of the SimbaV2 paper, where
+a random policy is 0 and TD3 after 1M steps is 1. The published figures were not measured here. They
+are from the authors' result files: {credits}."""
+
 _CHECKS = """\
 A score is one seed's mean return over the final episodes. A check passes if the median of its
 scores reaches the bar."""
@@ -50,6 +58,7 @@ def render(study: Study, pairs: list[Comparison], threshold: float) -> str:
     blocks = ["# Benchmark report", *_completeness(study)]
     if study.tasks:
         blocks += [_METHOD, *_mixed_processors(study), *_pair_sections(pairs, threshold)]
+        blocks += _published_section(published.comparable(study.tasks))
         blocks += ["## Learning curves", _CURVES.format(threshold=threshold)]
         blocks += ["## Scores by env", _FINALS.format(threshold=threshold)]
         for task in study.tasks:
@@ -112,6 +121,25 @@ def _pair_sections(pairs: list[Comparison], threshold: float) -> list[str]:
         if rows:
             blocks += [f"### {title}", _table([*header, "Sooner"], rows)]
     return [*blocks, _PAIRS.format(threshold=threshold)]
+
+
+def _published_section(tasks: list[Task]) -> list[str]:
+    if not tasks:
+        return []
+    steps, envs = tasks[0].steps, [task.env for task in tasks]
+    returns = {
+        _text(name): [float(task.entries[name].finals.mean()) for task in tasks]
+        for name in tasks[0].entries
+        if all(name in task.entries for task in tasks)
+    }
+    for agent in published.AGENTS:
+        returns[f"{agent}, published"] = [published.curve(agent, task)[steps] for task in tasks]
+    rows = [
+        [name, *(f"{value:,.0f}" for value in own), _fixed(published.score(envs, own), 2)]
+        for name, own in returns.items()
+    ]
+    text = _PUBLISHED.format(steps=steps, credits=published.CREDITS)
+    return ["## Beside published agents", text, _table(["Agent", *envs, "Score"], rows)]
 
 
 def _pair_row(pair: Comparison) -> list[str]:

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, NullFormatter
 
+from sb3_extras._benchmark.report import published
 from sb3_extras._benchmark.report.comparison import Comparison
 from sb3_extras._benchmark.report.estimates import Estimate, interquartile_mean, pooled_iqm
 from sb3_extras._benchmark.report.scores import Task
@@ -38,6 +39,8 @@ def draw_all(tasks: list[Task], pairs: list[Comparison], threshold: float) -> di
         if pairs:
             against_stock = [pair for pair in pairs if pair.against_stock]
             figures["improvement.png"] = _improvement(against_stock or pairs, colors)
+        if compared := published.comparable(tasks):
+            figures["published.png"] = _beside_published(compared, colors)
         return {name: _png(figure) for name, figure in figures.items()}
 
 
@@ -67,6 +70,31 @@ def _curves(
             axes.set(xlabel="env steps", ylabel="return")
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.legend(lines, list(task.entries), fontsize=7, framealpha=0.7)
+    return figure
+
+
+def _beside_published(tasks: list[Task], colors: dict[str, Any]) -> Figure:
+    """Means, as the papers give. They have no CPU times."""
+    figure = Figure(figsize=(2.6 * len(tasks), 5.2), layout="constrained")
+    panels = figure.subplots(2, len(tasks), sharey="col", squeeze=False).T
+    lines = {}
+    for task, (by_steps, by_minutes) in zip(tasks, panels, strict=True):
+        for name, entry in task.entries.items():
+            returns = np.mean([result.returns for result in entry.results], axis=0)
+            minutes = np.median([result.seconds for result in entry.results], axis=0) / 60
+            (lines[name],) = by_steps.plot(entry.results[0].steps, returns, color=colors[name])
+            by_minutes.plot(minutes, returns, color=colors[name])
+        for agent, marker in zip(published.AGENTS, "os^D", strict=True):
+            curve = {0: published.SCALE[task.env][0], **published.curve(agent, task)}
+            (lines[f"{agent} (published)"],) = by_steps.plot(
+                [*curve], [*curve.values()], f":{marker}", color="0.35", lw=0.7, ms=4, mfc="white"
+            )
+        by_steps.set(title=task.env, xlabel="env steps")
+        by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
+        by_minutes.set_xlabel("CPU minutes on one core")
+    for axes in panels[0]:
+        axes.set_ylabel("mean return")
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=6, frameon=False)
     return figure
 
 

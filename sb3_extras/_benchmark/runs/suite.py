@@ -1,5 +1,6 @@
 """Reads a suite file into the list of its runs."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,7 @@ _SHARED_DEFAULTS = {
 _SHARED_KEYS = (*_SHARED_DEFAULTS, "steps")
 _COMPARISON_KEYS = ("algorithms", "variants", "envs")
 _VARIANT_KEYS = ("algorithm", "zoo", "settings")
+_OTHERS = "others"  # in `seeds`
 
 _LAST_SEED = 2**32 - 1  # NumPy takes 32 bits
 _RANGES = {
@@ -163,13 +165,14 @@ def _env_runs(env: str, entry: dict[str, Any], variants: dict[str, _Variant]) ->
         with inside(name):
             changes[name] = _settings(typed, variants[name].algorithm)
 
-    seeds = _seeds(entry["seeds"])
-    _check_total(len(seeds) * len(names))
-    fields = []
+    seeds = _seeds_by_name(entry["seeds"], names, variants)
+    _check_total(sum(map(len, seeds.values())))
+    runs = []
     for name in names:
         with inside(name):
-            fields.append(_configure(name, variants[name], env, changes))
-    return [Run(env=env, seed=seed, **counts, **own) for seed in seeds for own in fields]
+            own = _configure(name, variants[name], env, changes)
+        runs.append([Run(env=env, seed=seed, **counts, **own) for seed in seeds[name]])
+    return [run for turn in itertools.zip_longest(*runs) for run in turn if run]
 
 
 def _configure(
@@ -213,6 +216,22 @@ def _settings(typed: Any, algorithm: str) -> Settings:
 def _check_total(runs: int) -> None:
     if runs > _MAX_RUNS:
         raise InputError(f"the limit is {_MAX_RUNS:,} runs in one suite")
+
+
+def _seeds_by_name(
+    typed: Any, names: list[str], variants: dict[str, _Variant]
+) -> dict[str, list[int]]:
+    """A variant without seeds of its own has its algorithm's, or else those of `others`."""
+    given = typed if isinstance(typed, dict) else {_OTHERS: typed}
+    given = mapping(given, {*variants, *CLASSES, _OTHERS}, "algorithm in seeds")
+    seeds = {key: _seeds(each) for key, each in given.items()}
+    chosen = {}
+    for name in names:
+        keys = [key for key in (name, variants[name].algorithm, _OTHERS) if key in seeds]
+        if not keys:
+            raise InputError(f"`seeds` has none for {name!r}, and none for `{_OTHERS}`")
+        chosen[name] = seeds[keys[0]]
+    return chosen
 
 
 def _seeds(typed: Any) -> list[int]:

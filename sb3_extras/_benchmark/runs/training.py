@@ -38,6 +38,7 @@ def train(run: Run) -> Result:
             f"{run.algorithm} has other defaults on this worker than where the suite was read: "
             "install the same versions on both"
         )
+    machine = describe_machine()  # now, since the checkout may change during a long run
     warm_up(run)
     with contextlib.ExitStack() as stack:
         stack.enter_context(threadpool_limits(1))  # after the warm-up has loaded every BLAS
@@ -55,7 +56,7 @@ def train(run: Run) -> Result:
         curve.record(run.steps, seconds, returns[: run.episodes])
         return Result(
             run=run,
-            machine=describe_machine(),
+            machine=machine,
             backend=getattr(model, "active_backend", None),
             random_return=_rounded(statistics.fmean(at_random)),
             final_returns=[_rounded(value) for value in returns[: run.final_episodes]],

@@ -1,0 +1,50 @@
+"""The returns that other agents' authors have published on five MuJoCo envs."""
+
+import csv
+import functools
+import statistics
+from pathlib import Path
+
+from sb3_extras._benchmark.report.scores import Task
+
+AGENTS = ("SAC", "CrossQ", "XQC", "FlashSAC")
+CREDITS = (
+    "SAC and CrossQ as run for SimbaV2 (arXiv 2502.15280, dojeon-ai/SimbaV2), XQC (arXiv "
+    "2509.25174, danielpalenicek/xqc) and FlashSAC (arXiv 2604.04539, Holiday-Robot/FlashSAC)"
+)
+# A random policy's return, and TD3's after 1M steps, as in the SimbaV2 paper.
+SCALE = {
+    "HalfCheetah-v4": (-289, 10_574),
+    "Hopper-v4": (19, 3_226),
+    "Walker2d-v4": (3, 3_946),
+    "Ant-v4": (-70, 3_942),
+    "Humanoid-v4": (120, 5_165),
+}
+
+
+@functools.cache
+def _rows() -> list[dict[str, str]]:
+    text = Path(__file__).with_name("published.csv").read_text(encoding="utf-8")
+    return list(csv.DictReader(text.splitlines()))
+
+
+def curve(agent: str, task: Task) -> dict[int, float]:
+    """Mean return by step, as far as the task's budget."""
+    return {
+        int(row["steps"]): float(row["mean_return"])
+        for row in _rows()
+        if (row["algorithm"], row["env"]) == (agent, task.env) and int(row["steps"]) <= task.steps
+    }
+
+
+def comparable(tasks: list[Task]) -> list[Task]:
+    """The five envs, if all have results at one budget that was published. Otherwise none."""
+    five = [task for task in tasks if task.env in SCALE and task.steps in curve(AGENTS[0], task)]
+    return five if len(five) == len(SCALE) and len({task.steps for task in five}) == 1 else []
+
+
+def score(envs: list[str], returns: list[float]) -> float:
+    return statistics.fmean(
+        (value - SCALE[env][0]) / (SCALE[env][1] - SCALE[env][0])
+        for env, value in zip(envs, returns, strict=True)
+    )
