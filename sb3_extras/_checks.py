@@ -1,5 +1,6 @@
 """Checks of what users pass, from a script or from a YAML file."""
 
+import contextlib
 import itertools
 import math
 import os
@@ -101,6 +102,15 @@ def is_unchanged(method: Any, owner: object) -> bool:
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def number_after_auto(name: str, text: str, usual: float) -> float:
+    """Reads "auto" as `usual`, and "auto_0.2" as 0.2."""
+    kind, _, number = text.partition("_")
+    with contextlib.suppress(ValueError):
+        if kind == "auto" and 0 < (value := float(number or usual)) < math.inf:
+            return value
+    raise ValueError(f'As text, {name} must be "auto" or like "auto_{usual}", not {text!r}')
 
 
 def refuse_unused(reason: str, **given: Any) -> None:

@@ -196,6 +196,8 @@ class ExtrasAlgorithm(UsersTrain):
         if isinstance(self.policy, ExtrasPolicy):
             self._architecture = self.policy._architecture()
         self._create_aliases()
+        if getattr(self.policy, "batch_norm", False) and self.batch_size < 2:
+            raise ValueError("batch_norm needs a batch_size of at least 2")
 
     def _create_aliases(self) -> None:
         for alias in self._aliases:

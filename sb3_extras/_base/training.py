@@ -18,16 +18,20 @@ from sb3_extras._checks import Clip, schedule_of
 from sb3_extras._learning.backend import Backend, Job
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.feed import Feed, Noise
+from sb3_extras._learning.losses import weighted_mean
 from sb3_extras._learning.randomness import torch_seeded_from
 from sb3_extras._learning.steps import NotFinite
 from sb3_extras._learning.updater import Logged, Metrics, Outcome, Updater
 from sb3_extras._networks.normalizer import Undo
+from sb3_extras._networks.norms import batch_norms, fitting_batches, normed_weights, to_unit_length
+from sb3_extras._replay import return_range
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._replay.setup import DEFAULT_BETA
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._spaces import ActionFormat
 
 _RATES = ("learning_rate", "qf_learning_rate", "log_std_learning_rate")
+_UPDATES_BETWEEN_ATOM_FITS = 200  # Each reads all the stored rewards.
 
 
 class Training(Persistence):
@@ -61,11 +65,11 @@ class Training(Persistence):
         """For `Batch.noise` and `Batch.actor_noise`."""
         raise NotImplementedError
 
-    def _is_due(self) -> bool:
-        """Whether this update includes the delayed part."""
-        return True
+    def _skipped(self) -> str:
+        """Names the delayed parts that this update leaves out, if any."""
+        return ""
 
-    def _update(self, batch: Batch, is_due: bool) -> tuple[Tensor, Metrics]:
+    def _update(self, batch: Batch, skipped: str) -> tuple[Tensor, Metrics]:
         """The one definition of an update. Returns each row's TD error, and what to log."""
         raise NotImplementedError
 
@@ -80,6 +84,18 @@ class Training(Persistence):
             )
 
         self._backend.steps.optimizer_step(loss, self._optimizers()[name], limits)
+        if part and getattr(self.policy, "unit_weights", False):
+            to_unit_length(normed_weights(getattr(self, name)))
+
+    def _critic_step(self, batch: Batch) -> tuple[Tensor, Metrics]:
+        """For an actor-critic: the rows' TD errors, and the loss to log."""
+        model: Any = self
+        has_norms = getattr(self.policy, "batch_norm", False)
+        with fitting_batches(batch_norms(model.critic) if has_norms else []):
+            losses, td_errors = model.td_loss(batch)
+        loss = weighted_mean(losses, batch.weights)
+        self._step("critic", loss)
+        return td_errors, {"critic_loss": loss}
 
     def _polyak_update(self, online: nn.Module, target: nn.Module) -> None:
         self._backend.steps.polyak_update(online, target, lambda: self.tau)
@@ -165,6 +181,20 @@ class Training(Persistence):
         """Fitted to what the updates are given, they hold whoever has filled the buffer."""
         return self.policy.normalizer.update(batch.observations) if self._normalizes() else []
 
+    def _reward_scale(self) -> float:
+        """What `_update` multiplies a batch's rewards by."""
+        return 1.0
+
+    def _fit_atoms(self, batch: Batch) -> None:
+        wrapper, by_env = self._vec_normalize_env, 1.0
+        if wrapper is not None and wrapper.norm_reward:
+            by_env = (wrapper.ret_rms.var + wrapper.epsilon) ** -0.5
+        rewards, discounts = (each.cpu().numpy() for each in (batch.rewards, batch.discounts))
+        ends = [*return_range.of_batch(rewards / by_env, discounts)]
+        for buffer in (self.replay_buffer, self._demonstrations):
+            ends += return_range.of_buffer(buffer, self.gamma)
+        self.policy.atoms.cover(min(ends), max(ends), by_env * self._reward_scale())
+
     def _normalizes(self) -> bool:
         return getattr(self.policy, "normalize_observations", False)
 
@@ -191,13 +221,15 @@ class Training(Persistence):
         feed.draw(buffer, batch_size, self._vec_normalize_env, self.gamma, self._generator)
         feed.add_noise(*self._draw_noise(batch_size))
         undo = self._fit_statistics(feed.batch)
+        if not self._n_updates % _UPDATES_BETWEEN_ATOM_FITS and hasattr(self.policy, "atoms"):
+            self._fit_atoms(feed.batch)
         self._n_updates += 1
         try:
             if self._backend.has_modes:
                 with torch_seeded_from(self._generator, self._n_updates):
-                    errors, metrics = self._run_update(feed.batch, self._is_due())
+                    errors, metrics = self._run_update(feed.batch, self._skipped())
             else:
-                errors, metrics = self._run_update(feed.batch, self._is_due())
+                errors, metrics = self._run_update(feed.batch, self._skipped())
         except Exception as error:
             self._n_updates -= 1
             for take_back in undo:
@@ -209,21 +241,23 @@ class Training(Persistence):
             raise self._diverged("a TD error is not finite")
         return metrics
 
-    def _run_update(self, batch: Batch, is_due: bool) -> Outcome:
+    def _run_update(self, batch: Batch, skipped: str) -> Outcome:
         if self._backend.is_fused:
             update = self._update_in_training_mode
-            if outcome := self._updater.by_tape(update, batch, is_due, self._generator):
+            if outcome := self._updater.by_tape(update, batch, skipped, self._generator):
                 return outcome
             self.policy.set_training_mode(True)
         with contextlib.ExitStack() as stack:
             for moments in self.policy.normalizer.by_key.values() if self._normalizes() else ():
                 stack.enter_context(moments.unchanging(self.device))
-            return self._updater.by_torch(self._update, batch, is_due, self._generator, self.device)
+            return self._updater.by_torch(
+                self._update, batch, skipped, self._generator, self.device
+            )
 
-    def _update_in_training_mode(self, batch: Batch, is_due: bool) -> tuple[Tensor, Metrics]:
+    def _update_in_training_mode(self, batch: Batch, skipped: str) -> tuple[Tensor, Metrics]:
         self.policy.set_training_mode(True)
         with torch.enable_grad():
-            return self._update(batch, is_due)
+            return self._update(batch, skipped)
 
     def _run_recorded(self, name: str, function: Callable[[], None]) -> None:
         """For a step beside the update that reads and writes the networks alone."""

@@ -1,5 +1,7 @@
 """Losses and targets as pure functions. Per-transition values are columns, of shape (batch, 1)."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -36,3 +38,36 @@ def critic_losses(
     errors = torch.cat(values, dim=1) - targets
     losses = huber(errors) if use_huber else errors * errors
     return losses.sum(dim=1, keepdim=True), errors.detach().abs().amax(dim=1, keepdim=True)
+
+
+def categorical_target(
+    rewards: Tensor, discounts: Tensor, next_probabilities: Tensor, atoms: Tensor
+) -> Tensor:
+    """Each shifted atom's mass is shared between its two neighbours (Bellemare 2017)."""
+    check_same_shape(rewards=rewards, discounts=discounts)
+    shifted = (rewards + discounts * atoms).clamp(atoms[0], atoms[-1])
+    position = (shifted - atoms[0]) / (atoms[1] - atoms[0])
+    below = position.floor().clamp(0, len(atoms) - 2)
+    upper_share = (position - below).clamp(0, 1) * next_probabilities
+    target = torch.zeros_like(next_probabilities)
+    target.scatter_add_(1, below.long(), next_probabilities - upper_share)
+    return target.scatter_add_(1, (below + 1).long(), upper_share)
+
+
+def lowest_of(distributions: Sequence[Tensor], atoms: Tensor) -> Tensor:
+    """In each row, the distribution with the lowest mean: clipped double Q (Fujimoto 2018)."""
+    lowest, *others = distributions
+    for each in others:
+        lowest = torch.where((each @ atoms < lowest @ atoms)[:, None], each, lowest)
+    return lowest
+
+
+def categorical_losses(
+    logits: Sequence[Tensor], target: Tensor, atoms: Tensor
+) -> tuple[Tensor, Tensor]:
+    """As `critic_losses`, with cross-entropies. The errors are those of the means."""
+    check_same_shape(logits=logits[0], target=target)
+    entropies = [-(target * each.log_softmax(dim=1)).sum(dim=1) for each in logits]
+    means = torch.stack([each.detach().softmax(dim=1) @ atoms for each in logits], dim=1)
+    errors = (means - (target @ atoms)[:, None]).abs().amax(dim=1, keepdim=True)
+    return torch.stack(entropies, dim=1).sum(dim=1, keepdim=True), errors

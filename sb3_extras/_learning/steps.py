@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Adam, AdamW, Optimizer
 
+from sb3_extras._networks.norms import batch_norms
 from sb3_extras._tape.optimizers import Limits, NotFinite, is_plain_adam, parameters_of, record_step
 from sb3_extras._tape.recorder import current_recorder, live
 
@@ -49,12 +50,12 @@ class Steps:
 
     @torch.no_grad()
     def polyak_update(self, online: nn.Module, target: nn.Module, tau: Callable[[], float]) -> None:
-        """Batch norm's running statistics are copied, as SB3 does."""
+        """The running statistics of torch's batch norm are copied, as SB3 does."""
         if (online, target) not in self._followers:
             self._followers[online, target] = [
                 tensors
                 for each in (online, target)
-                for tensors in ([*each.parameters()], _running_statistics(each))
+                for tensors in (_averaged(each), _running_statistics(each))
             ]
         sources, statistics, targets, copies = self._followers[online, target]
         if current_recorder():
@@ -65,6 +66,11 @@ class Steps:
             torch._foreach_lerp_(targets, sources, tau())
         for statistic, copy in zip(statistics, copies, strict=True):
             copy.copy_(statistic)
+
+
+def _averaged(module: nn.Module) -> list[Tensor]:
+    statistics = (each for norm in batch_norms(module) for each in norm.buffers())
+    return [*module.parameters(), *statistics]
 
 
 def _running_statistics(module: nn.Module) -> list[Tensor]:

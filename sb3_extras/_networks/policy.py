@@ -15,12 +15,14 @@ from torch import nn
 from typing_extensions import Self
 
 from sb3_extras._checks import check_choice, copy_containers
+from sb3_extras._networks.atoms import Atoms
 from sb3_extras._networks.images import extractor_for
 from sb3_extras._networks.normalizer import (
     NormalizedExtractor,
     ObservationNormalizer,
     normalizable_keys,
 )
+from sb3_extras._networks.norms import add_norms, normed_weights, to_unit_length
 from sb3_extras._networks.predictor import Predictor
 from sb3_extras._spaces import ActionFormat
 
@@ -32,12 +34,9 @@ def mlp(
     n_outputs: int,
     net_arch: list[int],
     activation_fn: type[nn.Module],
-    layer_norm: bool = False,
+    norm: type[nn.Module] | None = None,
 ) -> nn.Sequential:
-    norms: list[Any] = [nn.LayerNorm] if layer_norm else []
-    return nn.Sequential(
-        *create_mlp(n_inputs, n_outputs, net_arch, activation_fn, post_linear_modules=norms)
-    )
+    return add_norms(nn.Sequential(*create_mlp(n_inputs, n_outputs, net_arch, activation_fn)), norm)
 
 
 class ExtrasPolicy(Predictor):
@@ -47,6 +46,10 @@ class ExtrasPolicy(Predictor):
     # The attributes that fix the networks' shapes. Models store them, so that a later change of
     # a default cannot keep a file from loading.
     _architecture_names: ClassVar[tuple[str, ...]] = ()
+    _acting: ClassVar[str]  # The network that chooses actions.
+
+    # For released policies, which are unpickled without `__init__`.
+    layer_norm = unit_weights = averaged = False
 
     def __init__(
         self,
@@ -80,6 +83,21 @@ class ExtrasPolicy(Predictor):
         if not hasattr(self, "normalizer"):
             self.normalizer = ObservationNormalizer(self.observation_space)
         return NormalizedExtractor(self.normalizer, extractor)
+
+    def _deployed(self) -> nn.Module:
+        """The network behind `predict`."""
+        return getattr(self, f"{self._acting}_target" if self.averaged else self._acting)
+
+    def _shared_atoms(self, count: int) -> Atoms:
+        if not hasattr(self, "atoms"):
+            self.atoms = Atoms(count)
+        return self.atoms
+
+    def _start_at_unit_length(self) -> None:
+        if self.unit_weights:
+            if not (weights := normed_weights(self)):
+                raise ValueError("unit_weights would have no effect: no linear layer has a norm")
+            to_unit_length(weights)
 
     def _architecture(self) -> dict[str, Any]:
         names = ("net_arch", "normalize_observations", *self._architecture_names)

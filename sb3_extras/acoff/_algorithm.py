@@ -18,6 +18,7 @@ from sb3_extras._checks import (
     Rate,
     check_choice,
     check_number,
+    number_after_auto,
     refuse_unused,
     whole_number,
 )
@@ -119,6 +120,7 @@ class ACOff(Update):
         n_action_samples: int | str = 8,
         normalize_rewards: bool = True,
         noise_correlation: float = 0.0,
+        policy_delay: int = 1,
     ) -> None:
         super().__init__(
             policy,
@@ -168,6 +170,7 @@ class ACOff(Update):
         self.n_action_samples = n_action_samples
         self.normalize_rewards = normalize_rewards
         self.noise_correlation = noise_correlation
+        self.policy_delay = policy_delay
         if _init_setup_model:
             self._setup_new_model()
 
@@ -180,9 +183,8 @@ class ACOff(Update):
         check_choice("baseline", self.baseline, ("value", "mean", None))
         for name in ("normalize_advantage", "normalize_rewards"):
             check_choice(name, getattr(self, name), (True, False))
-        self.target_update_interval = whole_number(
-            "target_update_interval", self.target_update_interval, 1
-        )
+        for name in ("target_update_interval", "policy_delay"):
+            setattr(self, name, whole_number(name, getattr(self, name), 1))
         if self.n_action_samples != "all":
             self.n_action_samples = whole_number("n_action_samples", self.n_action_samples, 1)
             total = self.batch_size * self.n_action_samples
@@ -209,15 +211,7 @@ class ACOff(Update):
         if not isinstance(self.ent_coef, str):
             check_number("ent_coef", self.ent_coef)
             return self.ent_coef or 1.0
-        kind, _, start = self.ent_coef.partition("_")
-        try:
-            if kind == "auto" and 0 < (value := float(start or 0.1)) < math.inf:
-                return value
-        except ValueError:
-            pass
-        raise ValueError(
-            f'ent_coef must be a number, "auto" or like "auto_0.1", not {self.ent_coef!r}'
-        )
+        return number_after_auto("ent_coef", self.ent_coef, 0.1)
 
     def _setup_model(self) -> None:
         super()._setup_model()

@@ -11,6 +11,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sb3_extras._networks.atoms import Atoms
 from sb3_extras._networks.layers import is_called_plainly
 from sb3_extras._networks.predictor import Predictor
 from sb3_extras._spaces import ActionFormat
@@ -134,22 +135,27 @@ def _with_shared_features(network: Any, features: Tensor, actions: Tensor) -> Te
     hidden = (shared + functional.linear(actions, by_action)).flatten(0, 1)
     for layer in others:
         hidden = layer(hidden)
-    return hidden.view(actions.shape[:2])
+    return hidden.view(*actions.shape[:2], -1)
 
 
 class Critic(_Head):
     """For Discrete, each network has an output per action. Otherwise the action is an input."""
+
+    atoms: Atoms | None
 
     def __init__(self, policy: Any, extractor: BaseFeaturesExtractor, make: NetworkFactory) -> None:
         super().__init__(policy, extractor, not policy.share_features_extractor)
         actions = self._actions
         self.by_action = isinstance(policy.action_space, spaces.Discrete)
         self.action_inputs = 0 if self.by_action else actions.n_amounts + actions.n_choices
-        sizes = (
-            extractor.features_dim + self.action_inputs,
-            actions.n_choices if self.by_action else 1,
-        )
-        self.q_networks = nn.ModuleList(make(*sizes) for _ in range(policy.n_critics))
+        n_inputs = extractor.features_dim + self.action_inputs
+        n_outputs = (actions.n_choices if self.by_action else 1) * policy.n_atoms
+        self.q_networks = nn.ModuleList(make(n_inputs, n_outputs) for _ in range(policy.n_critics))
+        self.atoms = policy._shared_atoms(policy.n_atoms) if policy.n_atoms > 1 else None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Released critics have no atoms. A class default would hide the module."""
+        super().__setstate__(state if "atoms" in state["_modules"] else {"atoms": None} | state)
 
     def forward(
         self, obs: PyTorchObs, actions: Tensor, count: int | None = None
@@ -158,11 +164,20 @@ class Critic(_Head):
 
         As in SAC, actions of shape (batch, size) give columns.
         """
+        outputs = self.logits(obs, actions, count)
+        return tuple(
+            each.squeeze(2) if self.atoms is None else self.atoms(each) for each in outputs
+        )
+
+    def logits(self, obs: PyTorchObs, actions: Tensor, count: int | None = None) -> list[Tensor]:
+        """Of shape (batch, n, atoms). With one atom they are the values themselves."""
         features, networks = self.features(obs), [*self.q_networks][:count]
         if actions.ndim < 3:
             actions = actions.reshape(len(features), 1, self._actions.size)
         if self.by_action:
-            return tuple(net(features).gather(1, actions[:, :, 0].long()) for net in networks)
+            every = [net(features).unflatten(1, (self._actions.n_choices, -1)) for net in networks]
+            chosen = actions.long().expand(-1, -1, every[0].shape[2])
+            return [each.gather(1, chosen) for each in every]
         if self._actions.n_choices:
             actions = self._with_one_hot_choices(actions, features)
         if (
@@ -170,9 +185,9 @@ class Critic(_Head):
             and features.shape[1] >= _MANY_FEATURES
             and all(map(_is_plain, networks))
         ):
-            return tuple(_with_shared_features(network, features, actions) for network in networks)
+            return [_with_shared_features(network, features, actions) for network in networks]
         inputs = torch.cat([features[:, None].expand(-1, actions.shape[1], -1), actions], dim=2)
-        return tuple(network(inputs.flatten(0, 1)).view(actions.shape[:2]) for network in networks)
+        return [network(inputs.flatten(0, 1)).view(*actions.shape[:2], -1) for network in networks]
 
     def _with_one_hot_choices(self, actions: Tensor, like: Tensor) -> Tensor:
         n_amounts = self._actions.n_amounts

@@ -10,7 +10,13 @@ from torch.nn import functional
 from sb3_extras._base.algorithm import ExtrasAlgorithm
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.imitation import amounts_loss, likelihood_loss, unsquashed
-from sb3_extras._learning.losses import critic_losses, td_target, weighted_mean
+from sb3_extras._learning.losses import (
+    categorical_losses,
+    categorical_target,
+    critic_losses,
+    lowest_of,
+    td_target,
+)
 from sb3_extras._learning.steps import live
 from sb3_extras._learning.updater import Metrics
 from sb3_extras.acoff import _losses as losses
@@ -46,6 +52,7 @@ class Update(ExtrasAlgorithm):
     ent_coef: Any
     target_entropy: Any
     target_update_interval: int
+    policy_delay: int
     baseline: str | None
     normalize_advantage: bool
     normalize_rewards: bool
@@ -62,15 +69,24 @@ class Update(ExtrasAlgorithm):
         options = self.prioritized_replay, self.baseline, self.normalize_advantage
         return networks, self.td_loss, self.actor_loss, kinds, options
 
-    def _is_due(self) -> bool:
-        return self._n_updates % self.target_update_interval == 0
+    def _skipped(self) -> str:
+        actor = "actor" if self._n_updates % self.policy_delay else ""
+        if self._n_updates % self.target_update_interval:
+            return "actor and target" if actor else "target"
+        return actor
 
-    def _update(self, batch: Batch, is_due: bool) -> tuple[Tensor, Metrics]:
+    def _update(self, batch: Batch, skipped: str) -> tuple[Tensor, Metrics]:
         batch = batch._replace(rewards=batch.rewards * live(self._reward_scale))
-        critic_losses, td_errors = self.td_loss(batch)
-        metrics = {"critic_loss": weighted_mean(critic_losses, batch.weights)}
-        self._step("critic", metrics["critic_loss"])
+        td_errors, metrics = self._critic_step(batch)
+        if "actor" not in skipped:
+            metrics |= self._actor_step(batch)
+        if "target" not in skipped:
+            self._polyak_update(self.critic, self.critic_target)
+        return td_errors, metrics
 
+    def _actor_step(self, batch: Batch) -> Metrics:
+        """With the baseline's and the entropy weight's."""
+        metrics: Metrics = {}
         judged = self._judgement = self._judge(batch)
         try:
             actor_loss = metrics["actor_loss"] = self.actor_loss(batch)
@@ -84,14 +100,14 @@ class Update(ExtrasAlgorithm):
             metrics["value_loss"] = functional.mse_loss(judged.baseline, judged.expected)
             self._step("value_net", metrics["value_loss"])
         self._step("actor", actor_loss)
+        if self.policy.averaged:
+            self._polyak_update(self.actor, self.policy.actor_target)
 
         if isinstance(self.ent_coef, str):
             excess = judged.entropy.detach() - self._entropy_target(judged.distribution)
             self._step("log_ent_coef", (self.log_ent_coef * excess).sum())
             self.log_ent_coef.detach().clamp_(losses.LOG_ENT_COEF_MIN, losses.LOG_ENT_COEF_MAX)
-        if is_due:
-            self._polyak_update(self.critic, self.critic_target)
-        return td_errors, metrics
+        return metrics
 
     def td_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Each transition's loss and TD error, as columns. Override it for another loss.
@@ -99,18 +115,36 @@ class Update(ExtrasAlgorithm):
         The loss is summed over the critics, and the error is their largest. `batch.noise` gives
         the next action. For Discrete it is None, and the target averages over every action.
         """
-        with torch.no_grad():
-            following = self.actor(batch.next_observations, batch.next_action_masks)
-            draws, shares = self._draw(following, batch.noise)
-            twins = torch.stack(
-                self.critic_target(batch.next_observations, following.actions(draws))
-            )
-            next_values = twins.amin(dim=0) if self._actions.n_amounts else twins.mean(dim=0)
-            targets = td_target(
-                batch.rewards, batch.discounts, losses.expectation(next_values, shares)
-            )
+        if (atoms := self.critic.atoms) is not None:
+            logits = [each[:, 0] for each in self.critic.logits(batch.observations, batch.actions)]
+            return categorical_losses(logits, self._target_shares(batch), atoms.values)
+        targets = self._value_targets(batch)
         values = self.critic(batch.observations, batch.actions)
         return critic_losses(values, targets, use_huber=self.prioritized_replay == "lap")
+
+    def _next_actions(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        following = self.actor(batch.next_observations, batch.next_action_masks)
+        draws, shares = self._draw(following, batch.noise)
+        return following.actions(draws), shares
+
+    @torch.no_grad()
+    def _value_targets(self, batch: Batch) -> Tensor:
+        actions, shares = self._next_actions(batch)
+        twins = torch.stack(self.critic_target(batch.next_observations, actions))
+        next_values = twins.amin(dim=0) if self._actions.n_amounts else twins.mean(dim=0)
+        return td_target(batch.rewards, batch.discounts, losses.expectation(next_values, shares))
+
+    @torch.no_grad()
+    def _target_shares(self, batch: Batch) -> Tensor:
+        (actions, shares), atoms = self._next_actions(batch), self.critic.atoms.values
+        twins = [
+            (shares[:, :, None] * each.softmax(dim=2)).sum(dim=1)
+            for each in self.critic_target.logits(batch.next_observations, actions)
+        ]
+        following = (
+            lowest_of(twins, atoms) if self._actions.n_amounts else torch.stack(twins).mean(dim=0)
+        )
+        return categorical_target(batch.rewards, batch.discounts, following, atoms)
 
     def actor_loss(self, batch: Batch) -> Tensor:
         """The score-function loss, less the entropy bonus. Override it to add a term.

@@ -10,16 +10,19 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import Tensor, nn
 
-from sb3_extras._checks import check_choice, check_number, refuse_unused, whole_number
+from sb3_extras._checks import check_choice, check_number, refuse_unused
+from sb3_extras._networks.actor_critic import ActorCriticPolicy
 from sb3_extras._networks.normalizer import RunningMoments
-from sb3_extras._networks.policy import ExtrasPolicy, mlp
+from sb3_extras._networks.policy import mlp
 from sb3_extras.acoff._distributions import LOG_STD_MAX, LOG_STD_MIN
 from sb3_extras.acoff._networks import Actor, Baseline, Critic, NetworkFactory
 
 __all__ = ["CnnPolicy", "MlpPolicy", "MultiInputPolicy"]
 
+_NORM_OPTIONS = {"layer_norm": "qf", "batch_norm": "qf", "actor_layer_norm": "pi"}
 
-class MlpPolicy(ExtrasPolicy):
+
+class MlpPolicy(ActorCriticPolicy):
     """An actor, critics with their targets, and a state-value baseline.
 
     It takes the extractor and optimizer arguments of SB3's policies, and:
@@ -32,7 +35,11 @@ class MlpPolicy(ExtrasPolicy):
     :param share_features_extractor: whether all networks use one, trained by the actor.
     """
 
-    _architecture_names = ("n_critics", "layer_norm", "log_std_init", "state_dependent_std")
+    _architecture_names = (
+        *ActorCriticPolicy._architecture_names,
+        "log_std_init",
+        "state_dependent_std",
+    )
 
     def __init__(
         self,
@@ -45,6 +52,11 @@ class MlpPolicy(ExtrasPolicy):
         networks: dict[str, NetworkFactory] | None = None,
         n_critics: int = 2,
         layer_norm: bool = False,
+        batch_norm: bool = False,
+        actor_layer_norm: bool = False,
+        unit_weights: bool = False,
+        n_atoms: int = 1,
+        averaged: bool = False,
         log_std_init: float | None = None,
         state_dependent_std: bool | None = None,
         share_features_extractor: bool = False,
@@ -60,13 +72,21 @@ class MlpPolicy(ExtrasPolicy):
         else:
             given = {"log_std_init": log_std_init, "state_dependent_std": state_dependent_std}
             refuse_unused("discrete actions have no std", **given)
-        check_choice("layer_norm", layer_norm, (True, False))
+        self._take_options(
+            n_critics,
+            n_atoms,
+            layer_norm=layer_norm,
+            batch_norm=batch_norm,
+            actor_layer_norm=actor_layer_norm,
+            unit_weights=unit_weights,
+            averaged=averaged,
+        )
         self.net_arch = [64, 64] if net_arch is None else net_arch
-        self.activation_fn, self.networks, self.layer_norm = activation_fn, networks, layer_norm
-        self.n_critics = whole_number("n_critics", n_critics, 1)
+        self.activation_fn, self.networks = activation_fn, networks
         self.log_std_init, self.state_dependent_std = log_std_init, state_dependent_std
         self.share_features_extractor = share_features_extractor
         self._build(lr_schedule(1))
+        self._start_at_unit_length()
 
     def _factories(self) -> dict[str, NetworkFactory]:
         sizes = (
@@ -78,14 +98,17 @@ class MlpPolicy(ExtrasPolicy):
             check_choice("A key of net_arch or networks", part, ("pi", "qf", "vf"))
         if not sizes.keys() >= {"pi", "qf"}:
             raise ValueError(f"net_arch needs both 'pi' and 'qf', but is {sizes}")
-        if self.layer_norm and "qf" in (self.networks or {}):
-            raise ValueError("layer_norm would have no effect on a critic of your own")
+        for option, part in _NORM_OPTIONS.items():
+            if getattr(self, option) and part in (self.networks or {}):
+                kind = "a critic" if part == "qf" else "an actor"
+                raise ValueError(f"{option} would have no effect on {kind} of your own")
+        norms = {"pi": self._actor_norm(), "qf": self._critic_norm(), "vf": None}
         factories: dict[str, NetworkFactory] = {
             part: functools.partial(
                 mlp,
                 net_arch=hidden,
                 activation_fn=self.activation_fn,
-                layer_norm=self.layer_norm and part == "qf",
+                norm=norms[part],
             )
             for part, hidden in ({"vf": sizes["qf"]} | sizes).items()
         }
@@ -100,6 +123,9 @@ class MlpPolicy(ExtrasPolicy):
         self.critic_target = Critic(self, extractor(), make["qf"])
         self.critic_target.load_state_dict(self.critic.state_dict())
         self.value_net = Baseline(self, online(), make["vf"])
+        if self.averaged:
+            self.actor_target = Actor(self, extractor(), make["pi"]).eval()
+            self.actor_target.load_state_dict(self.actor.state_dict())
         self.log_ent_coef = nn.Parameter(torch.tensor([math.log(0.1)]))
         self.reward_moments = RunningMoments(1)
 
@@ -123,6 +149,8 @@ class MlpPolicy(ExtrasPolicy):
     def train(self, mode: bool = True) -> "MlpPolicy":
         super().train(mode)
         self.critic_target.train(False)
+        if self.averaged:
+            self.actor_target.train(False)
         return self
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
@@ -138,7 +166,8 @@ class MlpPolicy(ExtrasPolicy):
         return self._predict_masked(observation, deterministic, None)
 
     def _predict_masked(self, observation: Any, deterministic: bool, masks: Any) -> Tensor:
-        return self.actor._predict_masked(observation, deterministic, masks)
+        actor: Any = self._deployed()
+        return actor._predict_masked(observation, deterministic, masks)
 
 
 class CnnPolicy(MlpPolicy):

@@ -13,14 +13,20 @@ from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor, nn
 
 from sb3_extras._base.algorithm import ExtrasAlgorithm, explaining_keywords
-from sb3_extras._checks import Clip, Rate, check_number, whole_number
+from sb3_extras._checks import Clip, Rate, check_number, number_after_auto, whole_number
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.feed import Noise
 from sb3_extras._learning.imitation import action_slope, distance_loss
-from sb3_extras._learning.losses import critic_losses, weighted_mean
+from sb3_extras._learning.losses import (
+    categorical_losses,
+    categorical_target,
+    critic_losses,
+    lowest_of,
+)
 from sb3_extras._learning.steps import live
 from sb3_extras._learning.updater import Metrics
-from sb3_extras.delayed_td3._losses import clipped_double_target, smoothed_actions
+from sb3_extras.delayed_td3._losses import clipped_double_target, saturation, smoothed_actions
+from sb3_extras.delayed_td3._networks import CategoricalCritic
 from sb3_extras.delayed_td3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 
@@ -93,6 +99,7 @@ class DelayedTD3(ExtrasAlgorithm):
         demonstration_share: float = 0.5,
         bc_coef: float = 1.0,
         qf_learning_rate: Rate | None = None,
+        saturation_penalty: float = 0.0,
     ) -> None:
         super().__init__(
             policy,
@@ -133,18 +140,21 @@ class DelayedTD3(ExtrasAlgorithm):
         self.target_policy_noise = target_policy_noise
         self.target_noise_clip = target_noise_clip
         self.qf_learning_rate = qf_learning_rate
+        self.saturation_penalty = saturation_penalty
         if _init_setup_model:
             self._setup_new_model()
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
         self.policy_delay = whole_number("policy_delay", self.policy_delay, 1)
-        for name in ("target_policy_noise", "target_noise_clip"):
+        for name in ("target_policy_noise", "target_noise_clip", "saturation_penalty"):
             check_number(name, getattr(self, name))
 
     def _setup_noise(self) -> None:
-        if isinstance(self.action_noise, str) and self.action_noise == "auto":
-            self.action_noise = self._new_noise(**self._own_noise)
+        if isinstance(self.action_noise, str) and self.action_noise.startswith("auto"):
+            memory, usual = self._own_noise["memory"], self._own_noise["sigma"]
+            sigma = number_after_auto("action_noise", self.action_noise, usual)
+            self.action_noise = self._new_noise(memory, sigma)
         super()._setup_noise()
 
     def _optimizers(self) -> dict[str, torch.optim.Optimizer]:
@@ -158,21 +168,25 @@ class DelayedTD3(ExtrasAlgorithm):
 
     def _settings(self) -> tuple[Any, ...]:
         networks = self.actor, self.actor_target, self.critic, self.critic_target
-        return networks, self.td_loss, self.actor_loss, self.prioritized_replay
+        return (
+            networks,
+            self.td_loss,
+            self.actor_loss,
+            self.prioritized_replay,
+            not self.saturation_penalty,
+        )
 
     def _draw_noise(self, batch_size: int) -> tuple[Noise, Noise]:
         if not (self.target_policy_noise and self.target_noise_clip):
             return None, None
         return self._generator.standard_normal((batch_size, self._actions.size), np.float32), None
 
-    def _is_due(self) -> bool:
-        return self._n_updates % self.policy_delay == 0
+    def _skipped(self) -> str:
+        return "actor" if self._n_updates % self.policy_delay else ""
 
-    def _update(self, batch: Batch, is_due: bool) -> tuple[Tensor, Metrics]:
-        losses, td_errors = self.td_loss(batch)
-        metrics = {"critic_loss": weighted_mean(losses, batch.weights)}
-        self._step("critic", metrics["critic_loss"])
-        if is_due:
+    def _update(self, batch: Batch, skipped: str) -> tuple[Tensor, Metrics]:
+        td_errors, metrics = self._critic_step(batch)
+        if not skipped:
             loss = metrics["actor_loss"] = self.actor_loss(batch)
             if self._imitates(batch):
                 metrics["bc_loss"] = live(self._bc_weight) * self._imitation_loss(batch)
@@ -188,21 +202,39 @@ class DelayedTD3(ExtrasAlgorithm):
         The loss is summed over the critics, and the error is their largest. `batch.noise` is
         standard normal, and smooths the target's action.
         """
-        with torch.no_grad():
-            next_actions = self.actor_target(batch.next_observations)
-            if batch.noise is not None:
-                noise = batch.noise * live(lambda: self.target_policy_noise)
-                next_actions = smoothed_actions(
-                    next_actions, noise, live(lambda: self.target_noise_clip)
-                )
-            next_values = self.critic_target(batch.next_observations, next_actions)
-            targets = clipped_double_target(batch.rewards, batch.discounts, next_values)
+        if isinstance(self.critic, CategoricalCritic):
+            logits = self.critic.logits(batch.observations, batch.actions)
+            return categorical_losses(logits, self._target_shares(batch), self.critic.atoms.values)
+        targets = self._value_targets(batch)
         values = self.critic(batch.observations, batch.actions)
         return critic_losses(values, targets, use_huber=self.prioritized_replay == "lap")
 
+    def _next_actions(self, batch: Batch) -> Tensor:
+        actions = self.actor_target(batch.next_observations)
+        if batch.noise is None:
+            return actions
+        noise = batch.noise * live(lambda: self.target_policy_noise)
+        return smoothed_actions(actions, noise, live(lambda: self.target_noise_clip))
+
+    @torch.no_grad()
+    def _value_targets(self, batch: Batch) -> Tensor:
+        next_values = self.critic_target(batch.next_observations, self._next_actions(batch))
+        return clipped_double_target(batch.rewards, batch.discounts, next_values)
+
+    @torch.no_grad()
+    def _target_shares(self, batch: Batch) -> Tensor:
+        atoms = self.critic.atoms.values
+        twins = self.critic_target.logits(batch.next_observations, self._next_actions(batch))
+        following = lowest_of([each.softmax(dim=1) for each in twins], atoms)
+        return categorical_target(batch.rewards, batch.discounts, following, atoms)
+
     def actor_loss(self, batch: Batch) -> Tensor:
         """The deterministic policy gradient, through the first critic. It may be overridden."""
-        return -self.critic.q1_forward(batch.observations, self.actor(batch.observations)).mean()
+        actions = self.actor(batch.observations)
+        values = self.critic.q1_forward(batch.observations, actions)
+        if not self.saturation_penalty:
+            return -values.mean()
+        return live(lambda: self.saturation_penalty) * saturation(actions, values) - values.mean()
 
     def _imitation_loss(self, batch: Batch) -> Tensor:
         assert batch.is_demonstration is not None

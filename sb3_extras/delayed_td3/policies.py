@@ -8,22 +8,23 @@ from stable_baselines3.common.torch_layers import (
     CombinedExtractor,
     NatureCNN,
 )
-from stable_baselines3.td3.policies import TD3Policy
-from torch import nn
+from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.td3.policies import Actor, TD3Policy
+from torch import Tensor
 
-from sb3_extras._checks import check_choice, whole_number
-from sb3_extras._networks.policy import ExtrasPolicy
+from sb3_extras._networks.actor_critic import ActorCriticPolicy
+from sb3_extras._networks.norms import add_norms
+from sb3_extras.delayed_td3._networks import CategoricalCritic
 
 __all__ = ["CnnPolicy", "MlpPolicy", "MultiInputPolicy"]
 
 
-class MlpPolicy(ExtrasPolicy, TD3Policy):
+class MlpPolicy(ActorCriticPolicy, TD3Policy):
     """SB3's TD3 policy, with two hidden layers of 256 by default.
 
     :param layer_norm: whether the critics have a LayerNorm before each activation.
     """
 
-    _architecture_names = ("n_critics", "layer_norm")
     _default_n_critics = 2
 
     def __init__(
@@ -35,24 +36,47 @@ class MlpPolicy(ExtrasPolicy, TD3Policy):
         *args: Any,
         n_critics: int | None = None,
         layer_norm: bool = False,
+        batch_norm: bool = False,
+        actor_layer_norm: bool = False,
+        unit_weights: bool = False,
+        n_atoms: int = 1,
+        averaged: bool = False,
         **kwargs: Any,
     ) -> None:
-        check_choice("layer_norm", layer_norm, (True, False))
-        self.layer_norm = layer_norm
-        given = self._default_n_critics if n_critics is None else n_critics
-        kwargs["n_critics"] = self.n_critics = whole_number("n_critics", given, 1)
+        self._take_options(
+            self._default_n_critics if n_critics is None else n_critics,
+            n_atoms,
+            layer_norm=layer_norm,
+            batch_norm=batch_norm,
+            actor_layer_norm=actor_layer_norm,
+            unit_weights=unit_weights,
+            averaged=averaged,
+        )
         net_arch = [256, 256] if net_arch is None else net_arch
+        kwargs["n_critics"] = self.n_critics
         super().__init__(observation_space, action_space, lr_schedule, net_arch, *args, **kwargs)
+        self._start_at_unit_length()
+
+    def make_actor(self, features_extractor: BaseFeaturesExtractor | None = None) -> Actor:
+        actor = super().make_actor(features_extractor)
+        add_norms(actor.mu, self._actor_norm())
+        return actor
 
     def make_critic(
         self, features_extractor: BaseFeaturesExtractor | None = None
     ) -> ContinuousCritic:
-        critic = super().make_critic(features_extractor)
-        networks: Any = critic.q_networks if self.layer_norm else []
+        if self.n_atoms == 1:
+            critic = super().make_critic(features_extractor)
+        else:
+            options = self._update_features_extractor(self.critic_kwargs, features_extractor)
+            critic = CategoricalCritic(self._shared_atoms(self.n_atoms), **options)
+        networks: Any = critic.q_networks
         for network in networks:
-            for index in reversed(range(0, len(network) - 1, 2)):
-                network.insert(index + 1, nn.LayerNorm(network[index].out_features))
+            add_norms(network, self._critic_norm())
         return critic
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
+        return self._deployed()(observation)
 
 
 class CnnPolicy(MlpPolicy):

@@ -19,11 +19,11 @@ from sb3_extras._checks import Clip, Rate, check_choice, check_number, is_librar
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.feed import Noise
 from sb3_extras._learning.imitation import margin_loss
-from sb3_extras._learning.losses import huber, weighted_mean
+from sb3_extras._learning.losses import categorical_target, huber, weighted_mean
 from sb3_extras._learning.steps import live
 from sb3_extras._learning.updater import Metrics
 from sb3_extras._networks.policy import ExtrasPolicy
-from sb3_extras.per_dqn._losses import best_legal, categorical_target, double_q_target, of_actions
+from sb3_extras.per_dqn._losses import best_legal, double_q_target, of_actions
 from sb3_extras.per_dqn._networks import noisy_layers, noisy_values, with_noise
 from sb3_extras.per_dqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
@@ -238,7 +238,7 @@ class PERDQN(ExtrasAlgorithm):
     def _draw_noise(self, batch_size: int) -> tuple[Noise, Noise]:
         return self._normal_draws(1, self.q_net, self.q_net_target), None
 
-    def _update(self, batch: Batch, is_due: bool) -> tuple[Tensor, Metrics]:
+    def _update(self, batch: Batch, skipped: str) -> tuple[Tensor, Metrics]:
         with with_noise(noisy_layers(self.q_net, self.q_net_target), batch.noise):
             losses, td_errors = self.td_loss(batch)
             loss = weighted_mean(losses, batch.weights)

@@ -36,17 +36,3 @@ def double_q_target(
 def dueling_values(values: Tensor, advantages: Tensor) -> Tensor:
     """Advantages are centred over the actions of each state (Wang 2016)."""
     return values + advantages - advantages.mean(dim=1, keepdim=True)
-
-
-def categorical_target(
-    rewards: Tensor, discounts: Tensor, next_probabilities: Tensor, atoms: Tensor
-) -> Tensor:
-    """Each shifted atom's mass is shared between its two neighbours (Bellemare 2017)."""
-    check_same_shape(rewards=rewards, discounts=discounts)
-    shifted = (rewards + discounts * atoms).clamp(atoms[0], atoms[-1])
-    position = (shifted - atoms[0]) / (atoms[1] - atoms[0])
-    below = position.floor().clamp(0, len(atoms) - 2)
-    upper_share = (position - below).clamp(0, 1) * next_probabilities
-    target = torch.zeros_like(next_probabilities)
-    target.scatter_add_(1, below.long(), next_probabilities - upper_share)
-    return target.scatter_add_(1, (below + 1).long(), upper_share)

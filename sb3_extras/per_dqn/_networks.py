@@ -11,6 +11,7 @@ from stable_baselines3.dqn.policies import QNetwork
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sb3_extras._networks.atoms import Atoms
 from sb3_extras._networks.policy import mlp
 from sb3_extras.per_dqn._losses import dueling_values
 
@@ -71,6 +72,7 @@ class RainbowQNetwork(QNetwork):
     """With `dueling`, `q_net` gives the advantages and `value_net`, a second MLP, the value."""
 
     atoms: Tensor
+    layer_norm = False  # For released networks, which are unpickled without `__init__`.
 
     def __init__(
         self,
@@ -80,20 +82,31 @@ class RainbowQNetwork(QNetwork):
         n_atoms: int = 1,
         v_min: float | None = None,
         v_max: float | None = None,
+        layer_norm: bool = False,
+        fitted_atoms: Atoms | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         self.dueling, self.noisy, self.n_atoms = dueling, noisy, n_atoms
         self.v_min, self.v_max = v_min, v_max
-        if noisy or n_atoms > 1:
+        self.layer_norm = layer_norm
+        if noisy or layer_norm or n_atoms > 1:
             self.q_net = self._stream(int(self.action_space.n))
         if dueling:
             self.value_net = self._stream(1)
-        if v_min is not None and v_max is not None:
+        if fitted_atoms is not None:
+            self.fitted_atoms = fitted_atoms
+        elif v_min is not None and v_max is not None:
             self.register_buffer("atoms", torch.linspace(v_min, v_max, n_atoms), persistent=False)
 
+    def __getattr__(self, name: str) -> Any:
+        if name == "atoms" and "fitted_atoms" in self._modules:
+            return self.fitted_atoms.values
+        return super().__getattr__(name)
+
     def _stream(self, n_outputs: int) -> nn.Sequential:
-        layers = mlp(self.features_dim, n_outputs * self.n_atoms, self.net_arch, self.activation_fn)
+        sizes, norm = (self.features_dim, n_outputs * self.n_atoms), nn.LayerNorm
+        layers = mlp(*sizes, self.net_arch, self.activation_fn, norm if self.layer_norm else None)
         for index, layer in enumerate(layers):
             if self.noisy and isinstance(layer, nn.Linear):
                 layers[index] = NoisyLinear(layer.in_features, layer.out_features)
@@ -115,7 +128,8 @@ class RainbowQNetwork(QNetwork):
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in RAINBOW_ARGUMENTS}
+        own["fitted_atoms"] = self._modules.get("fitted_atoms")
         return super()._get_constructor_parameters() | own
 
 
-RAINBOW_ARGUMENTS = ("dueling", "noisy", "n_atoms", "v_min", "v_max")
+RAINBOW_ARGUMENTS = ("dueling", "noisy", "n_atoms", "v_min", "v_max", "layer_norm")

@@ -26,7 +26,10 @@ class MlpPolicy(ExtrasPolicy, DQNPolicy):
     :param v_max: the highest atom, 10 by default.
     """
 
-    _architecture_names = RAINBOW_ARGUMENTS
+    _architecture_names = (*RAINBOW_ARGUMENTS, "fit_atoms", "unit_weights", "averaged")
+    _acting = "q_net"
+
+    fit_atoms = False  # For released policies, which are unpickled without `__init__`.
 
     def __init__(
         self,
@@ -40,16 +43,22 @@ class MlpPolicy(ExtrasPolicy, DQNPolicy):
         n_atoms: int = 1,
         v_min: float | None = None,
         v_max: float | None = None,
+        fit_atoms: bool = False,
+        layer_norm: bool = False,
+        unit_weights: bool = False,
+        averaged: bool = False,
         **kwargs: Any,
     ) -> None:
-        check_choice("dueling", dueling, (True, False))
-        check_choice("noisy", noisy, (True, False))
-        self.dueling, self.noisy = dueling, noisy
+        self.dueling, self.noisy, self.fit_atoms = dueling, noisy, fit_atoms
+        self.layer_norm, self.unit_weights, self.averaged = layer_norm, unit_weights, averaged
+        for name in ("dueling", "noisy", "fit_atoms", "layer_norm", "unit_weights", "averaged"):
+            check_choice(name, getattr(self, name), (True, False))
         self.n_atoms = whole_number("n_atoms", n_atoms, 1)
         if n_atoms == 1:
-            refuse_unused(
-                "only a categorical head (n_atoms > 1) has atoms", v_min=v_min, v_max=v_max
-            )
+            reason = "only a categorical head (n_atoms > 1) has atoms"
+            refuse_unused(reason, v_min=v_min, v_max=v_max, fit_atoms=fit_atoms or None)
+        elif fit_atoms:
+            refuse_unused("fit_atoms sets the range", v_min=v_min, v_max=v_max)
         else:
             v_min, v_max = -10.0 if v_min is None else v_min, 10.0 if v_max is None else v_max
             check_number("v_min", v_min, -math.inf)
@@ -60,14 +69,23 @@ class MlpPolicy(ExtrasPolicy, DQNPolicy):
         extractor = kwargs.get("features_extractor_class", self._default_extractor)
         if net_arch is None:  # These two end in a hidden layer of their own.
             net_arch = [] if extractor in (NatureCNN, FrameCNN) else [128, 128]
+        if layer_norm and not net_arch:
+            raise ValueError("layer_norm would have no effect: net_arch has no hidden layer")
         super().__init__(observation_space, action_space, lr_schedule, net_arch, *args, **kwargs)
+        self._start_at_unit_length()
 
     def make_q_net(self) -> RainbowQNetwork:
         rainbow = {name: getattr(self, name) for name in RAINBOW_ARGUMENTS}
+        if self.fit_atoms:
+            rainbow["fitted_atoms"] = self._shared_atoms(self.n_atoms)
         return RainbowQNetwork(**self._update_features_extractor(self.net_args), **rainbow)
 
+    def _predict(self, obs: Any, deterministic: bool = True) -> torch.Tensor:
+        network: Any = self._deployed()
+        return network._predict(obs, deterministic=deterministic)
+
     def _predict_masked(self, observation: Any, deterministic: bool, masks: Any) -> torch.Tensor:
-        return best_legal(self.q_net(observation), masks)
+        return best_legal(self._deployed()(observation), masks)
 
 
 class CnnPolicy(MlpPolicy):

@@ -9,7 +9,8 @@ from stable_baselines3.common.monitor import Monitor
 from torch import tensor
 
 from sb3_extras import PERDQN
-from sb3_extras.per_dqn._losses import categorical_target, double_q_target, dueling_values
+from sb3_extras._learning.losses import categorical_target
+from sb3_extras.per_dqn._losses import double_q_target, dueling_values
 from tests.support import Masked, Random, small
 
 ONE, HALF, ZERO = tensor([[1.0]]), tensor([[0.5]]), tensor([[0.0]])
