@@ -19,6 +19,7 @@ from sb3_extras._acting.env_state import prepare_env
 from sb3_extras._acting.exploration import CorrelatedNoise, check_noise_size
 from sb3_extras._acting.lean_vec_env import vectorized
 from sb3_extras._base.keywords import explaining_keywords, refuse_models_keywords
+from sb3_extras._base.presets import Preset
 from sb3_extras._base.users_train import UsersTrain
 from sb3_extras._checks import Clip
 from sb3_extras._learning.steps import prefer_fused_adam
@@ -42,6 +43,7 @@ class ExtrasAlgorithm(UsersTrain):
     """A subclass gives its policies, its way to act, and its one update."""
 
     _action_spaces: ClassVar[tuple[type, ...]]
+    _presets: ClassVar[dict[str, Preset]]
     _stock_policies: ClassVar[dict[type, str]] = {}
 
     def __init__(

@@ -9,12 +9,15 @@ from sb3_extras._base.demonstrating import Demonstrating
 from sb3_extras._networks.normalizer import Undo
 from sb3_extras._saving.model_file import global_generators_seeded
 
+_NEED_OUR_TRAIN = ("batch_norm", "unit_weights", "atoms", "averaged")  # Attributes of the policy.
+
 
 class UsersTrain(Demonstrating):
     """A `train` written for SB3 samples the buffer itself, and knows nothing of the normaliser."""
 
     _fitted_ahead: Undo | None = None  # Set while a subclass's `train` runs.
     _train_reaches_ours = False
+    _n_trains = 0
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -22,7 +25,12 @@ class UsersTrain(Demonstrating):
             cls.train = _fitting_ahead(cls.train)  # type: ignore[method-assign]
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_fitted_ahead", "_train_reaches_ours"]
+        return [
+            *super()._excluded_save_params(),
+            "_fitted_ahead",
+            "_train_reaches_ours",
+            "_n_trains",
+        ]
 
     def _fit_ahead(self) -> Undo:
         if self._train_reaches_ours or not self._normalizes() or not self.replay_buffer.size():
@@ -37,7 +45,21 @@ class UsersTrain(Demonstrating):
             for take_back in self._fitted_ahead:
                 take_back()
             self._fitted_ahead, self._train_reaches_ours = [], True
+        self._n_trains += 1
         super().train(gradient_steps, batch_size)
+
+    @contextlib.contextmanager
+    def _options_in_use(self) -> Iterator[None]:
+        """Refuses a `train` that updates without coming to ours, where these options work."""
+        trains, updates = self._n_trains, self._n_updates
+        yield
+        if self._n_trains == trains and self._n_updates > updates:
+            names = [name for name in _NEED_OUR_TRAIN if getattr(self.policy, name, None)]
+            if names := [name.replace("atoms", "fitted atoms") for name in names]:
+                raise ValueError(
+                    f"{type(self).__name__}.train makes its own updates, so it would ignore "
+                    f"{' and '.join(names)}. Call super().train, and override td_loss or actor_loss."
+                )
 
     @contextlib.contextmanager
     def _demonstrations_in_use(self) -> Iterator[None]:
@@ -65,9 +87,10 @@ def _fitting_ahead(train: Callable[..., Any]) -> Callable[..., Any]:
             return train(self, *args, **kwargs)
         self._fitted_ahead = self._fit_ahead()
         try:
-            if self._demonstrations is None:
-                return train(self, *args, **kwargs)
-            with self._demonstrations_in_use():
+            with contextlib.ExitStack() as checks:
+                checks.enter_context(self._options_in_use())
+                if self._demonstrations is not None:
+                    checks.enter_context(self._demonstrations_in_use())
                 return train(self, *args, **kwargs)
         finally:
             del self._fitted_ahead

@@ -9,6 +9,8 @@ import stable_baselines3 as sb3
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_extras._algorithms import ALGORITHMS, SETTINGS_FOLDER
+from sb3_extras._benchmark.envs import make_env
+from sb3_extras._input.names import choose
 from sb3_extras._input.settings import argument_defaults
 
 CLASSES: dict[str, type[BaseAlgorithm]] = {
@@ -41,10 +43,16 @@ def zoo_file(algorithm: str) -> Path:
     return Path(zoo.origin).parent / "hyperparams" / f"{algorithm}.yml"
 
 
-def current_defaults(algorithm: str, policy: str) -> dict[str, Any]:
-    """The installed class's defaults, with those of its policy class under `policy`."""
-    cls = CLASSES[algorithm]
-    return {**constructor_defaults(cls), "policy": constructor_defaults(cls.policy_aliases[policy])}
+def current_defaults(algorithm: str, env: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """The installed class's defaults, those of its policy class, and the values of any preset."""
+    cls: Any = CLASSES[algorithm]
+    defaults = constructor_defaults(cls)
+    defaults["policy"] = constructor_defaults(cls.policy_aliases[settings["policy"]])
+    if settings.get("preset") is not None:
+        preset = cls._presets[choose(settings["preset"], cls._presets, "preset")]
+        with make_env(env) as made:
+            defaults["preset_values"] = _as_data(preset(made.observation_space, made.action_space))
+    return defaults
 
 
 def constructor_defaults(cls: type) -> dict[str, Any]:

@@ -84,6 +84,10 @@ def stock_defaults(header: dict[str, Any]) -> dict[str, Any]:
 
 def check_keywords(cls: type, header: dict[str, Any], keywords: dict[str, Any]) -> None:
     """SB3 would store a misspelt one as a new attribute, and train on without it."""
+    if keywords.get("preset") is not None:
+        raise TypeError(
+            "A preset is for a new model: a file holds the values that it was built with"
+        )
     known = set(header).union(
         *(inspect.signature(base.__init__).parameters for base in cls.__mro__[:-1])  # type: ignore[misc]
     ) - {"self", "policy", "args", "kwargs"}

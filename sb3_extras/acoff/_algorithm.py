@@ -13,6 +13,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_extras._base.algorithm import explaining_keywords
+from sb3_extras._base.presets import taking_presets
 from sb3_extras._checks import (
     Clip,
     Rate,
@@ -28,6 +29,7 @@ from sb3_extras._networks.layers import modes_kept
 from sb3_extras._networks.normalizer import Undo
 from sb3_extras._saving.model_file import global_generators_seeded
 from sb3_extras.acoff._networks import drawn_actions, torch_noise
+from sb3_extras.acoff._presets import strong
 from sb3_extras.acoff._update import Update
 from sb3_extras.acoff.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
@@ -60,6 +62,7 @@ class ACOff(Update):
         "CnnPolicy": CnnPolicy,
         "MultiInputPolicy": MultiInputPolicy,
     }
+    _presets: ClassVar = {"strong": strong}
     _file_name = "ACOff"
     _action_spaces = (
         *(spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary),
@@ -70,6 +73,7 @@ class ACOff(Update):
     _n_analyses = 0
 
     @explaining_keywords
+    @taking_presets
     def __init__(
         self,
         policy: str | type[BasePolicy],
@@ -101,6 +105,7 @@ class ACOff(Update):
         device: torch.device | str = "auto",
         _init_setup_model: bool = True,
         *,
+        preset: str | None = None,
         backend: str = "auto",
         prioritized_replay: bool | str = False,
         priority_alpha: float | None = None,

@@ -13,6 +13,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor, nn
 
 from sb3_extras._base.algorithm import ExtrasAlgorithm, explaining_keywords
+from sb3_extras._base.presets import taking_presets
 from sb3_extras._checks import Clip, Rate, check_number, number_after_auto, whole_number
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.feed import Noise
@@ -27,6 +28,7 @@ from sb3_extras._learning.steps import live
 from sb3_extras._learning.updater import Metrics
 from sb3_extras.delayed_td3._losses import clipped_double_target, saturation, smoothed_actions
 from sb3_extras.delayed_td3._networks import CategoricalCritic
+from sb3_extras.delayed_td3._presets import strong
 from sb3_extras.delayed_td3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 
@@ -45,6 +47,7 @@ class DelayedTD3(ExtrasAlgorithm):
         "MultiInputPolicy": MultiInputPolicy,
     }
     _stock_policies: ClassVar = {getattr(td3, name): name for name in policy_aliases}
+    _presets: ClassVar = {"strong": strong}
     _file_name = "DelayedTD3"
     _action_spaces = (spaces.Box,)
     _losses = ("td_loss", "actor_loss")
@@ -58,6 +61,7 @@ class DelayedTD3(ExtrasAlgorithm):
     critic_target: Any
 
     @explaining_keywords
+    @taking_presets
     def __init__(
         self,
         policy: str | type[BasePolicy],
@@ -86,6 +90,7 @@ class DelayedTD3(ExtrasAlgorithm):
         device: torch.device | str = "auto",
         _init_setup_model: bool = True,
         *,
+        preset: str | None = None,
         backend: str = "auto",
         prioritized_replay: bool | str = False,
         priority_alpha: float | None = None,

@@ -10,8 +10,10 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_extras._base.algorithm import explaining_keywords
+from sb3_extras._base.presets import taking_presets
 from sb3_extras._checks import Clip, Rate, check_number
 from sb3_extras.delayed_td3 import DelayedTD3
+from sb3_extras.ou_ddpg._presets import strong
 from sb3_extras.ou_ddpg.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 _THETA, _SIGMA = 0.15, 0.2  # Those of the DDPG paper, here with dt 1.
@@ -36,10 +38,12 @@ class OUDDPG(DelayedTD3):
         "CnnPolicy": CnnPolicy,
         "MultiInputPolicy": MultiInputPolicy,
     }
+    _presets: ClassVar = {"strong": strong}
     _file_name = "OUDDPG"
     _own_noise: ClassVar = {"memory": 1 - _THETA, "sigma": _SIGMA}
 
     @explaining_keywords
+    @taking_presets
     def __init__(
         self,
         policy: str | type[BasePolicy],
@@ -64,6 +68,7 @@ class OUDDPG(DelayedTD3):
         device: torch.device | str = "auto",
         _init_setup_model: bool = True,
         *,
+        preset: str | None = None,
         stats_window_size: int = 100,
         backend: str = "auto",
         prioritized_replay: bool | str = False,

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from sb3_extras._acting.exploration import epsilon_greedy
 from sb3_extras._base.algorithm import ExtrasAlgorithm, explaining_keywords
+from sb3_extras._base.presets import taking_presets
 from sb3_extras._checks import Clip, Rate, check_choice, check_number, is_library_code, whole_number
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.feed import Noise
@@ -25,6 +26,7 @@ from sb3_extras._learning.updater import Metrics
 from sb3_extras._networks.policy import ExtrasPolicy
 from sb3_extras.per_dqn._losses import best_legal, double_q_target, of_actions
 from sb3_extras.per_dqn._networks import noisy_layers, noisy_values, with_noise
+from sb3_extras.per_dqn._presets import strong
 from sb3_extras.per_dqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 _ZETA_EXPONENT, _LONGEST_HOLD = 2.0, 10_000  # Those of the ez-greedy paper.
@@ -45,6 +47,7 @@ class PERDQN(ExtrasAlgorithm):
         "MultiInputPolicy": MultiInputPolicy,
     }
     _stock_policies: ClassVar = {getattr(dqn, name): name for name in policy_aliases}
+    _presets: ClassVar = {"strong": strong}
     _file_name = "PERDQN"
     _action_spaces = (spaces.Discrete,)
     _losses = ("td_loss",)
@@ -55,6 +58,7 @@ class PERDQN(ExtrasAlgorithm):
     q_net_target: Any
 
     @explaining_keywords
+    @taking_presets
     def __init__(
         self,
         policy: str | type[BasePolicy],
@@ -84,6 +88,7 @@ class PERDQN(ExtrasAlgorithm):
         device: torch.device | str = "auto",
         _init_setup_model: bool = True,
         *,
+        preset: str | None = None,
         backend: str = "auto",
         prioritized_replay: bool | str = True,
         priority_alpha: float | None = None,

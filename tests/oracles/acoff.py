@@ -95,19 +95,23 @@ def actor(learner, states, masks):
     return Both(Gaussian(learner, outputs[:, :-n_logits]), choices)
 
 
-def q_values(learner, critic, states, actions):
-    """Each critic's values, of shape (states, draws)."""
+def q_outputs(learner, critic, states, actions):
+    """Each critic's, of shape (states, draws, atoms)."""
     settings = learner.settings
     networks = [f"{critic}.q_networks.{i}" for i in range(settings.n_critics)]
     if settings.one_choice:
         each = torch.arange(len(states))[:, None]
-        return [learner.mlp(name, states)[each, actions[:, :, 0].long()] for name in networks]
+        shape = len(states), -1, settings.n_atoms
+        return [
+            learner.mlp(name, states).view(shape)[each, actions[:, :, 0].long()]
+            for name in networks
+        ]
     if settings.choices:
         amounts, chosen = actions[:, :, : settings.n_amounts], actions[:, :, settings.n_amounts :]
         parts = [one_hot(chosen[:, :, i].long(), n) for i, n in enumerate(settings.choices)]
         actions = torch.cat([amounts, *parts], 2).double()
     inputs = torch.cat([states[:, None].repeat(1, actions.shape[1], 1), actions], 2)
-    return [learner.mlp(name, inputs)[:, :, 0] for name in networks]
+    return [learner.mlp(name, inputs) for name in networks]
 
 
 def update(learner, rows, generator):
@@ -115,15 +119,24 @@ def update(learner, rows, generator):
 
     following = actor(learner, rows.next_states, rows.next_masks)
     actions, _, shares, _ = following.draw(generator, "all" if settings.one_choice else 1)
-    twins = torch.stack(q_values(learner, "critic_target", rows.next_states, actions))
-    next_values = (shares * (twins.amin(0) if settings.n_amounts else twins.mean(0))).sum(1)
-    predicted = [q[:, 0] for q in q_values(learner, "critic", rows.states, rows.actions[:, None])]
-    targets = rows.rewards + rows.discounts * next_values
-    logged["critic_loss"], errors = learner.regress("critic", predicted, targets, rows)
+    twins = q_outputs(learner, "critic_target", rows.next_states, actions)
+    with learner.fitting_batches():
+        taken = [q[:, 0] for q in q_outputs(learner, "critic", rows.states, rows.actions[:, None])]
+    logged["critic_loss"], errors = learner.regress(taken, twins, shares, rows, settings.n_amounts)
+    if learner.n_updates % settings.policy_delay == 0:
+        logged |= update_actor(learner, rows, generator)
+    else:  # The noise is drawn all the same.
+        actor(learner, rows.states, rows.masks).draw(generator, settings.n_action_samples)
+    if learner.n_updates % settings.target_update_interval == 0:
+        learner.polyak("critic")
+    return errors, logged
 
+
+def update_actor(learner, rows, generator):
+    settings, logged = learner.settings, {}
     policy = actor(learner, rows.states, rows.masks)
     actions, log_chances, shares, entropy = policy.draw(generator, settings.n_action_samples)
-    advantages = q_values(learner, "critic", rows.states, actions)[0].detach()
+    advantages = learner.value(q_outputs(learner, "critic", rows.states, actions)[0]).detach()
     expected = (shares * advantages).sum(1)
     if settings.baseline == "value":
         baseline = learner.mlp("value_net.net", rows.states)[:, 0]
@@ -161,6 +174,6 @@ def update(learner, rows, generator):
         wanted = settings.target_entropy
         wanted = policy.default_target_entropy if wanted == "auto" else wanted
         learner.minimize(log_weight[0] * (entropy.detach() - wanted), "log_ent_coef", None)
-    if learner.n_updates % settings.target_update_interval == 0:
-        learner.polyak("critic")
-    return errors, logged
+    if settings.averaged:
+        learner.polyak("actor")
+    return logged

@@ -5,7 +5,7 @@ import math
 import torch
 
 from tests.oracles import imitation
-from tests.oracles.learner import huber, normal
+from tests.oracles.learner import huber, normal, project
 
 
 def draw_noise(learner, generator):
@@ -19,16 +19,10 @@ def draw_noise(learner, generator):
     return noise
 
 
-def project(chances, returns, atoms):
-    """Bellemare 2017."""
-    distances = (returns.clamp(atoms[0], atoms[-1])[:, None, :] - atoms[None, :, None]).abs()
-    return ((1 - distances / (atoms[1] - atoms[0])).clamp(0, 1) * chances[:, None, :]).sum(2)
-
-
 def update(learner, rows, generator):
     settings, noise = learner.settings, draw_noise(learner, generator)
     each, n_atoms = torch.arange(len(rows.rewards)), settings.n_atoms
-    atoms = torch.linspace(settings.v_min, settings.v_max, n_atoms, dtype=torch.float64)
+    atoms, expected = settings.atoms, learner.value
 
     def outputs(network, states):
         result = learner.mlp(f"{network}.q_net", states, noise).reshape(len(states), -1, n_atoms)
@@ -36,9 +30,6 @@ def update(learner, rows, generator):
             value = learner.mlp(f"{network}.value_net", states, noise)
             result = value[:, None, :] + result - result.mean(1, keepdim=True)
         return result
-
-    def expected(result):
-        return (result.softmax(-1) * atoms).sum(-1) if n_atoms > 1 else result[..., 0]
 
     with torch.no_grad():
         chooser = "q_net" if settings.double_q else "q_net_target"

@@ -1,5 +1,8 @@
 """Networks, Adam and priorities in plain float64. Nothing here comes from sb3_extras."""
 
+import contextlib
+import itertools
+
 import torch
 
 
@@ -12,6 +15,7 @@ class Learner:
         self.settings = settings
         self.adam = {}
         self.n_updates = 0
+        self.fitting = False  # Whether batch norms use the batch's own statistics.
 
     def names(self, prefix):
         return [name for name in self.weights if f"{name}.".startswith(f"{prefix}.")]
@@ -21,9 +25,12 @@ class Learner:
         return [name.removesuffix(".weight") for name in weights]
 
     def mlp(self, prefix, values, noise=None):
-        """A matrix is a linear layer and a vector a LayerNorm. The last layer has no activation."""
+        """A matrix is a linear layer and a vector a norm. The last layer has no activation."""
         for position, layer in enumerate(self.layers(prefix)):
-            weight, bias = self.weights[f"{layer}.weight"], self.weights[f"{layer}.bias"]
+            weight, bias = self.weights[f"{layer}.weight"], self.weights.get(f"{layer}.bias", 0)
+            if f"{layer}.mean" in self.weights:
+                values = self._batch_norm(layer, values) * weight + bias
+                continue
             if weight.ndim == 1:
                 centred = values - values.mean(-1, keepdim=True)
                 values = centred / ((centred**2).mean(-1, keepdim=True) + 1e-5).sqrt()
@@ -36,9 +43,26 @@ class Learner:
             values = (self.settings.activation(values) if position else values) @ weight.T + bias
         return values
 
+    def _batch_norm(self, layer, values):
+        """Ioffe 2015, with running statistics that move a twentieth of the way."""
+        mean, variance = self.weights[f"{layer}.mean"], self.weights[f"{layer}.variance"]
+        if self.fitting:
+            running = mean, variance
+            variance, mean = torch.var_mean(values.flatten(0, -2), dim=0, correction=0)
+            for old, new in zip(running, (mean, variance), strict=True):
+                old.data = 0.95 * old.data + 0.05 * new.data
+        return (values - mean) / (variance + 1e-5).sqrt()
+
+    @contextlib.contextmanager
+    def fitting_batches(self):
+        self.fitting = True
+        yield
+        self.fitting = False
+
     def minimize(self, loss, prefix, part, rates=None):
         """Clip by value, then by norm, and step. `part` is "pi", "qf" or None."""
-        names, settings = self.names(prefix), self.settings
+        names = [name for name in self.names(prefix) if not name.endswith((".mean", ".variance"))]
+        settings = self.settings
         gradients = torch.autograd.grad(loss, [self.weights[name] for name in names])
         if limit := _limit(settings.max_grad_value, part):
             gradients = [gradient.clamp(-limit, limit) for gradient in gradients]
@@ -49,6 +73,10 @@ class Learner:
         options = settings.adam_options if part else {}
         for name, gradient in zip(names, gradients, strict=True):
             self._adam(name, gradient, (rates or {}).get(name) or usual, **options)
+        for layer, following in itertools.pairwise(self.layers(prefix)):
+            weight = self.weights[f"{layer}.weight"]
+            if settings.unit_weights and self.weights[f"{following}.weight"].ndim == 1:
+                weight.data /= (weight.data**2).sum(1, keepdim=True).sqrt()
 
     @torch.no_grad()
     def _adam(self, name, gradient, rate, betas=(0.9, 0.999), eps=1e-8, weight_decay=0):
@@ -70,12 +98,33 @@ class Learner:
             target = self.weights[name.replace(prefix, f"{prefix}_target", 1)]
             target.copy_(tau * self.weights[name] + (1 - tau) * target)
 
-    def regress(self, prefix, values, targets, rows):
-        """Fit every critic to the targets. LAP (Fujimoto 2020) takes the Huber loss."""
-        errors = torch.stack(values) - targets.detach()
-        losses = huber(errors) if self.settings.prioritized_replay == "lap" else errors**2
+    def value(self, outputs):
+        """The last axis holds a critic's value, or the logits of its atoms."""
+        if self.settings.n_atoms == 1:
+            return outputs[..., 0]
+        return (outputs.softmax(-1) * self.settings.atoms).sum(-1)
+
+    def regress(self, outputs, following, shares, rows, take_lowest=True):
+        """Fit every critic. `following` has the axes (critic, state, next action, output).
+
+        LAP (Fujimoto 2020) takes the Huber loss, and atoms the cross-entropy (Bellemare 2017).
+        """
+        settings, following = self.settings, torch.stack(following).detach()
+        means = (shares * self.value(following)).sum(2)
+        lowest = torch.arange(len(means))[:, None] == means.argmin(0)
+        votes = lowest.double() if take_lowest else torch.full_like(means, 1 / len(means))
+        targets = rows.rewards + rows.discounts * (votes * means).sum(0)
+        if settings.n_atoms > 1:
+            chances = ((votes[:, :, None] * shares)[..., None] * following.softmax(3)).sum((0, 2))
+            returns = rows.rewards[:, None] + rows.discounts[:, None] * settings.atoms
+            chances = project(chances, returns, settings.atoms)
+            targets = chances @ settings.atoms
+        errors = self.value(torch.stack(outputs)) - targets
+        losses = huber(errors) if settings.prioritized_replay == "lap" else errors**2
+        if settings.n_atoms > 1:
+            losses = -(chances * torch.stack(outputs).log_softmax(2)).sum(2)
         loss = (self.importance(rows) * losses.sum(0)).mean()
-        self.minimize(loss, prefix, "qf")
+        self.minimize(loss, "critic", "qf")
         return loss, errors.detach().abs().amax(0)
 
     def importance(self, rows):
@@ -96,6 +145,12 @@ class Learner:
 
 def _limit(setting, part):
     return part and (setting.get(part) if isinstance(setting, dict) else setting)
+
+
+def project(chances, returns, atoms):
+    """Bellemare 2017."""
+    distances = (returns.clamp(atoms[0], atoms[-1])[:, None, :] - atoms[None, :, None]).abs()
+    return ((1 - distances / (atoms[1] - atoms[0])).clamp(0, 1) * chances[:, None, :]).sum(2)
 
 
 def huber(errors):

@@ -12,27 +12,31 @@ def update(learner, rows, generator):
     def act(actor, states):
         return learner.mlp(f"{actor}.mu", states).tanh()
 
-    def values(critic, states, actions):
+    def outputs(critic, states, actions):
         inputs = torch.cat([states, actions], 1)
-        return [learner.mlp(f"{critic}.qf{i}", inputs)[:, 0] for i in range(settings.n_critics)]
+        return [learner.mlp(f"{critic}.qf{i}", inputs) for i in range(settings.n_critics)]
+
+    def first_value(actions):
+        return learner.value(outputs("critic", rows.states, actions)[0])
 
     next_actions = act("actor_target", rows.next_states)
     if settings.target_policy_noise:
         noise = settings.target_policy_noise * normal(generator, *next_actions.shape)
         limit = settings.target_noise_clip
         next_actions = (next_actions + noise.clamp(-limit, limit)).clamp(-1, 1)
-    lowest = torch.stack(values("critic_target", rows.next_states, next_actions)).amin(0)
-    predicted = values("critic", rows.states, rows.actions)
-    loss, errors = learner.regress(
-        "critic", predicted, rows.rewards + rows.discounts * lowest, rows
-    )
+    following = [each[:, None] for each in outputs("critic_target", rows.next_states, next_actions)]
+    with learner.fitting_batches():
+        predicted = outputs("critic", rows.states, rows.actions)
+    loss, errors = learner.regress(predicted, following, 1, rows)
     logged = {"critic_loss": loss}
 
     if learner.n_updates % settings.policy_delay == 0:
         chosen = act("actor", rows.states)
-        logged["actor_loss"] = -values("critic", rows.states, chosen)[0].mean()
+        values, log_slopes = first_value(chosen), (1 - chosen**2).log().sum(1)
+        penalty = -settings.saturation_penalty * values.abs().mean().item() * log_slopes.mean()
+        logged["actor_loss"] = penalty - values.mean()
         if rows.shown:
-            term = imitation.distance(rows, chosen, lambda at: values("critic", rows.states, at)[0])
+            term = imitation.distance(rows, chosen, first_value)
             logged["bc_loss"] = imitation.weight(settings) * term
         learner.minimize(logged["actor_loss"] + logged.get("bc_loss", 0), "actor", "pi")
         learner.polyak("critic")

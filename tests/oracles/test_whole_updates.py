@@ -33,6 +33,7 @@ ARGUMENTS = {
 }
 UNSAID = {"qf_learning_rate": None, "log_std_learning_rate": None, "dueling": False}
 UNSAID |= {"n_atoms": 1, "v_min": -10, "v_max": 10, "policy_delay": 1, "target_policy_noise": 0}
+UNSAID |= {"unit_weights": False, "averaged": False, "saturation_penalty": 0}
 # With Adam's usual eps, a step magnifies the rounding error of a gradient near 0.
 POLICY = {"net_arch": [16, 12], "activation_fn": nn.ReLU, "optimizer_kwargs": {"eps": 1e-4}}
 ACTIVATIONS = {
@@ -50,6 +51,9 @@ RAINBOW = {"dueling": True, "noisy": True, "n_atoms": 7, "v_min": -2, "v_max": 3
 ONE_OF_FOUR = spaces.Discrete(4, start=-1)
 SEVERAL = spaces.MultiDiscrete([3, 2, 4], start=[-1, 0, 5])
 SHOWN = {"demonstration_share": 0.375}
+NORMED = {"batch_norm": True, "actor_layer_norm": True, "unit_weights": True, "averaged": True}
+STRONG = {"policy": NORMED | {"n_atoms": 21}, "n_steps": 2}
+FITTED = {"n_atoms": 21, "fit_atoms": True, "layer_norm": True, "unit_weights": True}
 SHARED = {
     "plain": {},
     "priorities": {"prioritized_replay": True, "priority_alpha": 0.8, "n_steps": 3},
@@ -67,11 +71,15 @@ OWN = {
         "noisy": {"policy": {"noisy": True}},
         "categorical": {"policy": {"n_atoms": 11}, "double_q": False},
         "rainbow": {"policy": RAINBOW, "masked": True} | SHARED["priorities"],
+        "fitted": {"policy": FITTED | {"dueling": True}},
         "rainbow-shown": {"policy": RAINBOW, "masked": True, "actions": ONE_OF_FOUR} | SHOWN,
     },
     DelayedTD3: {
         "delay": {"policy_delay": 3, "qf_learning_rate": 0.003, "target_noise_clip": 0.1},
         "layer-norm": {"policy": {"layer_norm": True, "n_critics": 3}},
+        "strong": STRONG | {"saturation_penalty": 0.1},
+        "strong-shown": STRONG | SHOWN | {"prioritized_replay": True},
+        "three-categorical": {"policy": {"n_atoms": 9, "n_critics": 3}},
         "clipped-actor": {"max_grad_norm": {"pi": 0.01}, "max_grad_value": {"qf": 0.03}},
     },
     OUDDPG: {"clipped-critic": {"max_grad_norm": {"qf": 1.0}, "qf_learning_rate": 0.003}},
@@ -94,6 +102,9 @@ OWN = {
         "only-choices": {"actions": spaces.Tuple([ONE_OF_FOUR, SEVERAL]), "masked": True},
         "mixed-shown": {"actions": NESTED, "masked": True, "normalize_advantage": False} | SHOWN,
         "all-shown": {"actions": ONE_OF_FOUR, "n_action_samples": "all", "masked": True} | SHOWN,
+        "strong": STRONG | {"policy_delay": 2, "target_update_interval": 3, "baseline": "mean"},
+        "strong-all": STRONG | {"actions": ONE_OF_FOUR, "n_action_samples": "all", "masked": True},
+        "strong-mixed": STRONG | SHOWN | {"actions": NESTED, "prioritized_replay": True},
         "only-amounts": {"actions": spaces.Dict(a=BOX, b=BOX)},
     },
 }
@@ -130,8 +141,22 @@ def model_and_oracle(cls, backend, actions=None, masked=False, policy=None, **ar
         n_amounts=sum(part.low.size for part in leaves(actions) if isinstance(part, spaces.Box)),
         one_choice=isinstance(actions, spaces.Discrete),
     )
+    ends = settings.v_min, settings.v_max
+    if hasattr(model.policy, "atoms"):  # No stored return is further out. The top is doubled.
+        model.policy.atoms.seen[:], ends = torch.tensor([-8, 11]), (-11, 25)
+    settings.atoms = torch.linspace(*ends, settings.n_atoms, dtype=torch.float64)
     priorities = model.replay_buffer.priorities if settings.prioritized_replay else None
-    return model, Learner(dict(model.policy.named_parameters()), priorities, settings)
+    return model, Learner(weights_of(model.policy), priorities, settings)
+
+
+def weights_of(policy):
+    """With the batch norms' statistics."""
+    statistics = {
+        name: values
+        for name, values in policy.named_buffers()
+        if name.startswith("critic") and name.endswith((".mean", ".variance"))
+    }
+    return dict(policy.named_parameters()) | statistics
 
 
 def draw_rows(settings, buffer, demonstrations, generator):
@@ -215,7 +240,7 @@ def test_updates_match_the_oracle(cls, case, backend):
             model._on_step()
             learner.polyak("q_net")
 
-    for name, parameter in model.policy.named_parameters():
+    for name, parameter in weights_of(model.policy).items():
         assert_near(parameter, learner.weights[name], name)
     actual = adam_state(model.policy)
     assert actual.keys() == learner.adam.keys()

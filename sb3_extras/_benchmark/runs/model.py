@@ -1,8 +1,6 @@
 """Builds a run's env and model from its settings, as the RL Zoo would."""
 
 import copy
-import importlib
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +18,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor, NatureCNN
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_extras._benchmark.algorithms import CLASSES, is_stock
+from sb3_extras._benchmark.envs import make_env
 from sb3_extras._benchmark.results import Run
 from sb3_extras._benchmark.runs.check_tasks import SmallCnn
 from sb3_extras._checks import check_number, schedule_of
@@ -33,22 +32,13 @@ EXTRACTORS = {cls.__name__: cls for cls in (FlattenExtractor, NatureCNN, SmallCn
 NOISES = {"normal": NormalActionNoise, "ornstein-uhlenbeck": OrnsteinUhlenbeckActionNoise}
 
 
-def make_env(run: Run, max_episode_steps: int | None = None) -> gym.Env:
-    if "mujoco" in str(gym.spec(run.env).entry_point):
-        # Otherwise MuJoCo repeats a warning for every copy, and logs it in the working directory.
-        importlib.import_module("mujoco").set_mju_user_warning(warnings.warn)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*is (out of date|deprecated)")
-        return gym.make(run.env, max_episode_steps=max_episode_steps)
-
-
 def make_training_env(run: Run, max_episode_steps: int | None = None) -> VecEnv:
     settings = run.settings
     factor = settings.get("training_reward_factor", 1)
     check_number("training_reward_factor", factor, above=True)
 
     def make_one() -> gym.Env:
-        env = make_env(run, max_episode_steps)
+        env = make_env(run.env, max_episode_steps)
         if factor == 1:
             return env
         return gym.wrappers.TransformReward(env, lambda reward: float(reward) * factor)

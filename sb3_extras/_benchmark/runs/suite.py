@@ -189,7 +189,7 @@ def _configure(
     cls = CLASSES[algorithm]
     policy = settings.get("policy", next(iter(cls.policy_aliases)))
     settings["policy"] = choose(policy, cls.policy_aliases, "policy")
-    defaults = current_defaults(algorithm, settings["policy"])
+    defaults = current_defaults(algorithm, env, settings)
     if settings.get("policy_kwargs") is not None:
         typed = settings["policy_kwargs"]
         settings["policy_kwargs"] = mapping(typed, defaults["policy"], "key of policy_kwargs")

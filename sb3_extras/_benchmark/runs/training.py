@@ -14,10 +14,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from threadpoolctl import threadpool_limits
 
 from sb3_extras._benchmark.algorithms import current_defaults
+from sb3_extras._benchmark.envs import make_env
 from sb3_extras._benchmark.machine import describe_machine
 from sb3_extras._benchmark.results import Result, Run
 from sb3_extras._benchmark.runs.evaluation import evaluation_steps, policy_returns, random_returns
-from sb3_extras._benchmark.runs.model import make_env, make_model, make_training_env
+from sb3_extras._benchmark.runs.model import make_model, make_training_env
 
 _LONGEST_WARM_UP = 5_000  # SB3 finishes a rollout, however long `train_freq` makes it
 
@@ -33,7 +34,7 @@ def attempt(run: Run, gym_packages: Sequence[str] = ()) -> Result | str:
 
 
 def train(run: Run) -> Result:
-    if run.defaults != current_defaults(run.algorithm, run.settings["policy"]):
+    if run.defaults != current_defaults(run.algorithm, run.env, run.settings):
         raise RuntimeError(
             f"{run.algorithm} has other defaults on this worker than where the suite was read: "
             "install the same versions on both"
@@ -43,7 +44,7 @@ def train(run: Run) -> Result:
     with contextlib.ExitStack() as stack:
         stack.enter_context(threadpool_limits(1))  # after the warm-up has loaded every BLAS
         count = max(run.episodes, run.final_episodes)
-        envs = [stack.enter_context(make_env(run)) for _ in range(count)]
+        envs = [stack.enter_context(make_env(run.env)) for _ in range(count)]
         training_env = stack.enter_context(contextlib.closing(make_training_env(run)))
 
         curve = _Curve(run, envs[: run.episodes])

@@ -1,0 +1,68 @@
+"""A preset fills in the arguments that a call leaves out, once the env's spaces are known."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from gymnasium import spaces
+
+from sb3_extras._base.keywords import Constructor
+from sb3_extras._checks import check_choice
+from sb3_extras._networks.policy import ExtrasPolicy
+
+Values = dict[str, Any]
+Preset = Callable[[spaces.Space, spaces.Space], Values]  # From observations and actions.
+
+_NORMS = {"layer_norm": "qf", "batch_norm": "qf", "actor_layer_norm": "pi"}
+
+
+def taking_presets(constructor: Constructor) -> Constructor:
+    """For an algorithm's `__init__`, which cannot tell a default from an equal, passed value."""
+    signature = inspect.signature(constructor)
+
+    @functools.wraps(constructor)
+    def construct(self: Any, *args: Any, preset: str | None = None, **kwargs: Any) -> None:
+        if preset is None:
+            return constructor(self, *args, **kwargs)
+        check_choice("preset", preset, (*self._presets, None))
+        given = dict(signature.bind(self, *args, **kwargs).arguments)
+        if given["env"] is None:
+            raise ValueError("A preset needs an env, since it depends on the spaces")
+        constructor(**given | {"_init_setup_model": False})
+        kind = self.policy_class
+        if not (issubclass(kind, ExtrasPolicy) or kind in self._stock_policies):
+            raise ValueError("A preset needs one of sb3_extras' policies, or a subclass")
+        values = self._presets[preset](self.observation_space, self.action_space)
+        options = _policy_options(values.pop("policy_kwargs"), self.policy_kwargs)
+        vars(self).update(_left_open(values, given), policy_kwargs=options)
+        if given.get("_init_setup_model", True):
+            self._setup_new_model()
+
+    return construct  # type: ignore[return-value]
+
+
+def _left_open(values: Values, given: Values) -> Values:
+    """Leaves out what was passed, and what the passed arguments would have refused."""
+    if given.get("replay_buffer_class"):
+        values |= {"n_steps": None}
+        values.pop("prioritized_replay", None)
+    ruled_out = {
+        "target_entropy": not isinstance(given.get("ent_coef", ""), str),
+        "baseline": given.get("n_action_samples") == 1,
+        "prioritized_replay": any(name.startswith("priority_") for name in given),
+    }
+    return {key: value for key, value in values.items() if not (key in given or ruled_out.get(key))}
+
+
+def _policy_options(values: Values, given: Values) -> Values:
+    own_networks = given.get("networks") or {}
+    ruled_out = {name: part in own_networks for name, part in _NORMS.items()}
+    ruled_out["batch_norm"] |= bool(given.get("layer_norm"))
+    ruled_out["layer_norm"] |= bool(given.get("batch_norm")) or given.get("net_arch") == []
+    ruled_out["fit_atoms"] = given.get("n_atoms") == 1 or bool(given.keys() & {"v_min", "v_max"})
+    ruled_out["features_extractor_kwargs"] = "features_extractor_class" in given
+    options = {key: value for key, value in values.items() if not ruled_out.get(key)} | given
+    if "unit_weights" not in given and not any(map(options.get, _NORMS)):
+        options.pop("unit_weights", None)
+    return options
