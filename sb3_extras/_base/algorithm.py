@@ -19,14 +19,13 @@ from sb3_extras._acting.env_state import prepare_env
 from sb3_extras._acting.exploration import CorrelatedNoise, check_noise_size
 from sb3_extras._acting.lean_vec_env import vectorized
 from sb3_extras._base.keywords import explaining_keywords, refuse_models_keywords
+from sb3_extras._base.predicting import Predicting
 from sb3_extras._base.presets import Preset
-from sb3_extras._base.users_train import UsersTrain
 from sb3_extras._checks import Clip
 from sb3_extras._learning.steps import prefer_fused_adam
 from sb3_extras._networks.images import mixes_channel_orders
 from sb3_extras._networks.policy import ExtrasPolicy
 from sb3_extras._networks.policy_setup import policy_options, should_normalize
-from sb3_extras._networks.predictor import Predictor, refuse_unfit
 from sb3_extras._replay import setup as replay_setup
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._saving.model_file import ReadOnCpu
@@ -39,7 +38,7 @@ _LARGEST_FOR_CPU = 2_000_000
 __all__ = ["ExtrasAlgorithm", "explaining_keywords"]
 
 
-class ExtrasAlgorithm(UsersTrain):
+class ExtrasAlgorithm(Predicting):
     """A subclass gives its policies, its way to act, and its one update."""
 
     _action_spaces: ClassVar[tuple[type, ...]]
@@ -97,7 +96,7 @@ class ExtrasAlgorithm(UsersTrain):
             env, VecTransposeImage
         ):
             env = VecTransposeImage(env, skip=True)  # Our networks take either order.
-        return UsersTrain._wrap_env(env, verbose, monitor_wrapper)
+        return Predicting._wrap_env(env, verbose, monitor_wrapper)
 
     def _check_spaces(self, holder: Any) -> None:
         name = type(self).__name__
@@ -144,7 +143,7 @@ class ExtrasAlgorithm(UsersTrain):
         self._check_spaces(self)
         self._actions = ActionFormat(self.action_space)
         self._check_arguments()
-        UsersTrain._setup_lr_schedule(self)  # An override knows only of `lr_schedule`.
+        Predicting._setup_lr_schedule(self)  # An override knows only of `lr_schedule`.
         if not checks.is_library_code(self._setup_lr_schedule):
             self._setup_lr_schedule()
         if "_generator" not in vars(self):
@@ -219,13 +218,6 @@ class ExtrasAlgorithm(UsersTrain):
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), *self._batch_norm_statistics()]
 
-    def _predict(
-        self, observation: Any, state: Any, episode_start: Any, deterministic: bool, masks: Any
-    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        if Predictor not in type(self.policy).__mro__:  # Ours check it themselves.
-            refuse_unfit(observation)
-        return super()._predict(observation, state, episode_start, deterministic, masks)
-
     def _suits_cpu(self) -> bool:
         """Convolutions and large products gain from a GPU, even where they could be fused."""
         has_image = any(map(is_image_space, by_key(self.observation_space).values()))
@@ -260,6 +252,8 @@ class ExtrasAlgorithm(UsersTrain):
             super().learn(
                 total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar
             )
+        if self._n_updates:
+            self._check_rewards()
         self._fuses()  # A setting that a callback changed last is no fault of the user's code.
         self._backend.finish()
         self._inference.backend.finish()

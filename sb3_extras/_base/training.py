@@ -52,6 +52,8 @@ class Training(Persistence):
     max_grad_value: Clip
     _actions: ActionFormat
     _generator: np.random.Generator
+    _latest_errors: np.ndarray
+    _next_diagnosis = 0
 
     def _optimizers(self) -> dict[str, Optimizer]:
         """In the order in which the stock peer hands them to `_update_learning_rate`."""
@@ -107,7 +109,8 @@ class Training(Persistence):
             self._logger = Logger(None, [])
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_updater", "_feed", "_rates_seen"]
+        derived = "_updater", "_feed", "_rates_seen", "_latest_errors"
+        return [*super()._excluded_save_params(), *derived]
 
     @property
     def active_backend(self) -> str:
@@ -185,10 +188,15 @@ class Training(Persistence):
         """What `_update` multiplies a batch's rewards by."""
         return 1.0
 
+    def _scale_by_env(self) -> float:
+        """What a `VecNormalize` multiplies the stored rewards by."""
+        wrapper = self._vec_normalize_env
+        if wrapper is None or not wrapper.norm_reward:
+            return 1.0
+        return float(wrapper.ret_rms.var + wrapper.epsilon) ** -0.5
+
     def _fit_atoms(self, batch: Batch) -> None:
-        wrapper, by_env = self._vec_normalize_env, 1.0
-        if wrapper is not None and wrapper.norm_reward:
-            by_env = (wrapper.ret_rms.var + wrapper.epsilon) ** -0.5
+        by_env = self._scale_by_env()
         rewards, discounts = (each.cpu().numpy() for each in (batch.rewards, batch.discounts))
         ends = [*return_range.of_batch(rewards / by_env, discounts)]
         for buffer in (self.replay_buffer, self._demonstrations):
@@ -215,6 +223,11 @@ class Training(Persistence):
         record("train/n_updates", self._n_updates, exclude="tensorboard")
         for name, value in metrics:
             record(name, value)
+        if self._n_updates >= self._next_diagnosis:
+            self._diagnose()
+
+    def _diagnose(self) -> None:
+        raise NotImplementedError
 
     def _train_once(self, buffer: Any, batch_size: int) -> Logged:
         feed = self._feed
@@ -237,6 +250,7 @@ class Training(Persistence):
             if isinstance(error, NotFinite):
                 raise self._diverged(str(error)) from None
             raise
+        self._latest_errors = errors
         if not feed.report_errors(buffer, errors):
             raise self._diverged("a TD error is not finite")
         return metrics

@@ -58,7 +58,8 @@ class UsersTrain(Demonstrating):
             if names := [name.replace("atoms", "fitted atoms") for name in names]:
                 raise ValueError(
                     f"{type(self).__name__}.train makes its own updates, so it would ignore "
-                    f"{' and '.join(names)}. Call super().train, and override td_loss or actor_loss."
+                    f"{' and '.join(names)}. Call super().train, and override td_loss or "
+                    "actor_loss."
                 )
 
     @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from sb3_extras._tape.watch import Watch
 PRINT_TAPES = "SB3_EXTRAS_PRINT_TAPES"
 
 _log = logging.getLogger("sb3_extras")
+_ONE_RECORDING_AT_A_TIME = threading.RLock()  # Each changes some of torch's global settings.
 _TIMED_REPLAYS = 200
 # Of whether the user's code still does the same. A prime keeps out of step with its periods.
 _FIRST_CHECK, _REPLAYS_BETWEEN_CHECKS = 16, 4001
@@ -128,7 +130,7 @@ class Backend:
         self._tapes = {}
 
     def _record(self, function: Function) -> Recording:
-        with modes_kept(self._modules):
+        with _ONE_RECORDING_AT_A_TIME, modes_kept(self._modules):
             return record(function)
 
     def _prepare(self, key: Hashable, function: Function) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Adam, AdamW, Optimizer
@@ -24,6 +25,7 @@ class Steps:
 
     def __init__(self) -> None:
         self._is_fused_adam: dict[Optimizer, bool] = {}
+        self.gradient_norms: dict[Optimizer, np.ndarray] = {}  # The latest, before any clipping.
         self._followers: dict[tuple[nn.Module, nn.Module], list[list[Any]]] = {}
 
     def optimizer_step(self, loss: Tensor, optimizer: Optimizer, limits: Limits) -> None:
@@ -36,13 +38,16 @@ class Steps:
         every = parameters_of(optimizer)
         if not (parameters := [parameter for parameter in every if parameter.requires_grad]):
             return
+        if (norm := self.gradient_norms.get(optimizer)) is None:
+            norm = self.gradient_norms[optimizer] = np.zeros(1, np.float32)
         if recorder := current_recorder():
             record_step(recorder, loss, parameters, optimizer, limits)
             return
         for parameter in every:
             parameter.grad = None
         loss.backward(inputs=parameters)
-        _clip(loss.item(), [grad for p in parameters if (grad := p.grad) is not None], *limits())
+        gradients = [grad for p in parameters if (grad := p.grad) is not None]
+        norm[0] = _clip(loss.item(), gradients, *limits())
         if optimizer not in self._is_fused_adam:
             self._is_fused_adam[optimizer] = is_plain_adam(optimizer)
         if not (self._is_fused_adam[optimizer] and _fused_adam_step(optimizer)):
@@ -79,18 +84,25 @@ def _running_statistics(module: nn.Module) -> list[Tensor]:
 
 def _clip(
     loss: float, gradients: list[Tensor], max_norm: float | None, max_value: float | None
-) -> None:
+) -> float:
+    """Returns the norm that they had."""
     values = [each._values() if each.is_sparse else each for each in gradients]
     if not values:
-        return
+        return 0.0
+    before = norm = _norm(values)
     if max_value is not None:
         torch._foreach_clamp_min_(values, -max_value)
         torch._foreach_clamp_max_(values, max_value)
-    norm = math.hypot(*torch.stack(torch._foreach_norm(values)).tolist())
+        norm = _norm(values)
     if not (math.isfinite(loss) and norm < _LARGEST_NORM):
         raise NotFinite(loss)
     if max_norm is not None and (scale := max_norm / (norm + 1e-6)) < 1:
         torch._foreach_mul_(values, scale)
+    return before if before < _LARGEST_NORM else math.inf
+
+
+def _norm(tensors: list[Tensor]) -> float:
+    return math.hypot(*torch.stack(torch._foreach_norm(tensors)).tolist())
 
 
 @torch.no_grad()

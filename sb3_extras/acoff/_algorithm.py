@@ -126,6 +126,7 @@ class ACOff(Update):
         normalize_rewards: bool = True,
         noise_correlation: float = 0.0,
         policy_delay: int = 1,
+        cautious_actor: bool = False,
     ) -> None:
         super().__init__(
             policy,
@@ -175,7 +176,7 @@ class ACOff(Update):
         self.n_action_samples = n_action_samples
         self.normalize_rewards = normalize_rewards
         self.noise_correlation = noise_correlation
-        self.policy_delay = policy_delay
+        self.policy_delay, self.cautious_actor = policy_delay, cautious_actor
         if _init_setup_model:
             self._setup_new_model()
 
@@ -186,7 +187,7 @@ class ACOff(Update):
         if not issubclass(self.policy_class, MlpPolicy):
             raise ValueError("ACOff needs one of the policies in sb3_extras.acoff, or a subclass")
         check_choice("baseline", self.baseline, ("value", "mean", None))
-        for name in ("normalize_advantage", "normalize_rewards"):
+        for name in ("normalize_advantage", "normalize_rewards", "cautious_actor"):
             check_choice(name, getattr(self, name), (True, False))
         for name in ("target_update_interval", "policy_delay"):
             setattr(self, name, whole_number(name, getattr(self, name), 1))
@@ -292,6 +293,15 @@ class ACOff(Update):
             scipy.special.ndtr(for_choices, out=for_choices)
         return self._infer(self.policy.actor, drawn_actions, observations, noise, masks)
 
+    _choose = staticmethod(drawn_actions)  # type: ignore[assignment]
+
+    def _prediction_noise(self) -> np.ndarray:
+        return torch_noise(self._actions, 1, 1).numpy()[0]
+
+    def _inspect(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        values = self.critic.q1_forward(batch.observations, batch.actions)
+        return values, self.actor(batch.observations, batch.action_masks).mode()
+
     def _needs_own_acting(self) -> str | None:
         return "noise_correlation" if self.noise_correlation else None
 
@@ -342,7 +352,7 @@ class ACOff(Update):
         distribution = self.actor(batch.observations, batch.action_masks)
         noise = torch_noise(self._actions, batch_size, n_action_samples).to(self.device)
         actions = distribution.actions(distribution.draw(noise))
-        (values,) = self.critic(batch.observations, actions, count=1)
+        values = self._actors_values(batch, actions)
         level = values.mean(dim=1, keepdim=True) if self.baseline == "mean" else 0
         if self.baseline == "value":
             level = self.value_net(batch.observations)

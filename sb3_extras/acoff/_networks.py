@@ -109,14 +109,18 @@ def torch_noise(
     actions: ActionFormat, n_states: int, per_state: int, device: torch.device | None = None
 ) -> Tensor:
     """For a distribution's `draw`, from torch's own generator."""
-    normal = torch.randn(n_states, per_state, actions.n_amounts, device=device)
-    uniform = torch.rand(n_states, per_state, len(actions.choices), device=device)
-    return torch.cat([normal, uniform], dim=2)
+    kinds = (torch.randn, actions.n_amounts), (torch.rand, len(actions.choices))
+    parts = [draw(n_states, per_state, size, device=device) for draw, size in kinds if size]
+    return torch.cat(parts, dim=2) if len(parts) > 1 else parts[0]
 
 
-def drawn_actions(actor: Actor, obs: PyTorchObs, noise: Tensor, masks: Tensor | None) -> Tensor:
-    """One flat action per row of `noise`."""
+def drawn_actions(
+    actor: Actor, obs: PyTorchObs, noise: Tensor | None, masks: Tensor | None
+) -> Tensor:
+    """One flat action per row of `noise`, or without any the likeliest ones."""
     distribution = actor(obs, masks)
+    if noise is None:
+        return distribution.mode()
     return distribution.actions(distribution.draw(noise[:, None]))[:, 0]
 
 

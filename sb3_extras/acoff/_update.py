@@ -53,6 +53,7 @@ class Update(ExtrasAlgorithm):
     target_entropy: Any
     target_update_interval: int
     policy_delay: int
+    cautious_actor: bool
     baseline: str | None
     normalize_advantage: bool
     normalize_rewards: bool
@@ -66,7 +67,12 @@ class Update(ExtrasAlgorithm):
             id(self.log_ent_coef),
         )
         kinds = isinstance(self.ent_coef, str), isinstance(self.target_entropy, str)
-        options = self.prioritized_replay, self.baseline, self.normalize_advantage
+        options = (
+            self.prioritized_replay,
+            self.baseline,
+            self.normalize_advantage,
+            self.cautious_actor,
+        )
         return networks, self.td_loss, self.actor_loss, kinds, options
 
     def _skipped(self) -> str:
@@ -175,7 +181,7 @@ class Update(ExtrasAlgorithm):
         distribution = self.actor(batch.observations, batch.action_masks)
         draws, shares = self._draw(distribution, batch.actor_noise)
         with torch.no_grad():
-            (values,) = self.critic(batch.observations, distribution.actions(draws), count=1)
+            values = self._actors_values(batch, distribution.actions(draws))
             expected = losses.expectation(values, shares)
         baseline = self.value_net(batch.observations) if self.baseline == "value" else expected
         advantages = values if self.baseline is None else values - baseline.detach()
@@ -187,6 +193,11 @@ class Update(ExtrasAlgorithm):
             entropy=distribution.entropy(draws).mean(),
             ent_coef=self._ent_coef(),
         )
+
+    def _actors_values(self, batch: Batch, actions: Tensor) -> Tensor:
+        if self.cautious_actor:
+            return torch.stack(self.critic(batch.observations, actions)).amin(dim=0)
+        return self.critic.q1_forward(batch.observations, actions)
 
     def _draw(self, distribution: Any, noise: Tensor | None) -> tuple[Tensor, Tensor]:
         """Draws and their shares. Without noise, every Discrete action with its probability."""

@@ -14,7 +14,14 @@ from torch import Tensor, nn
 
 from sb3_extras._base.algorithm import ExtrasAlgorithm, explaining_keywords
 from sb3_extras._base.presets import taking_presets
-from sb3_extras._checks import Clip, Rate, check_number, number_after_auto, whole_number
+from sb3_extras._checks import (
+    Clip,
+    Rate,
+    check_choice,
+    check_number,
+    number_after_auto,
+    whole_number,
+)
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.feed import Noise
 from sb3_extras._learning.imitation import action_slope, distance_loss
@@ -105,6 +112,7 @@ class DelayedTD3(ExtrasAlgorithm):
         bc_coef: float = 1.0,
         qf_learning_rate: Rate | None = None,
         saturation_penalty: float = 0.0,
+        cautious_actor: bool = False,
     ) -> None:
         super().__init__(
             policy,
@@ -145,7 +153,7 @@ class DelayedTD3(ExtrasAlgorithm):
         self.target_policy_noise = target_policy_noise
         self.target_noise_clip = target_noise_clip
         self.qf_learning_rate = qf_learning_rate
-        self.saturation_penalty = saturation_penalty
+        self.saturation_penalty, self.cautious_actor = saturation_penalty, cautious_actor
         if _init_setup_model:
             self._setup_new_model()
 
@@ -154,6 +162,7 @@ class DelayedTD3(ExtrasAlgorithm):
         self.policy_delay = whole_number("policy_delay", self.policy_delay, 1)
         for name in ("target_policy_noise", "target_noise_clip", "saturation_penalty"):
             check_number(name, getattr(self, name))
+        check_choice("cautious_actor", self.cautious_actor, (True, False))
 
     def _setup_noise(self) -> None:
         if isinstance(self.action_noise, str) and self.action_noise.startswith("auto"):
@@ -171,6 +180,14 @@ class DelayedTD3(ExtrasAlgorithm):
     def _act(self, observations: Any, masks: np.ndarray | None) -> np.ndarray:
         return self._infer(self.policy.actor, nn.Module.__call__, observations)
 
+    @staticmethod
+    def _choose(network: Any, observations: Any, noise: Tensor | None, masks: Any) -> Tensor:
+        return network(observations)
+
+    def _inspect(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        values = self.critic.q1_forward(batch.observations, batch.actions)
+        return values, self.actor(batch.observations)
+
     def _settings(self) -> tuple[Any, ...]:
         networks = self.actor, self.actor_target, self.critic, self.critic_target
         return (
@@ -179,6 +196,7 @@ class DelayedTD3(ExtrasAlgorithm):
             self.actor_loss,
             self.prioritized_replay,
             not self.saturation_penalty,
+            self.cautious_actor,
         )
 
     def _draw_noise(self, batch_size: int) -> tuple[Noise, Noise]:
@@ -236,7 +254,10 @@ class DelayedTD3(ExtrasAlgorithm):
     def actor_loss(self, batch: Batch) -> Tensor:
         """The deterministic policy gradient, through the first critic. It may be overridden."""
         actions = self.actor(batch.observations)
-        values = self.critic.q1_forward(batch.observations, actions)
+        if self.cautious_actor:
+            values = torch.cat(self.critic(batch.observations, actions), dim=1).amin(dim=1)
+        else:
+            values = self.critic.q1_forward(batch.observations, actions)
         if not self.saturation_penalty:
             return -values.mean()
         return live(lambda: self.saturation_penalty) * saturation(actions, values) - values.mean()

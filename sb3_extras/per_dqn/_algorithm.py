@@ -237,6 +237,14 @@ class PERDQN(ExtrasAlgorithm):
         if type(schedule) is LinearSchedule and schedule.start == 1:  # A random warm-up too.
             schedule.start = self.exploration_initial_eps = self.exploration_final_eps
 
+    @staticmethod
+    def _choose(network: Any, observations: Any, noise: Tensor | None, masks: Any) -> Tensor:
+        return best_legal(network(observations), masks)
+
+    def _inspect(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        values = self.q_net(batch.observations)
+        return values.gather(1, batch.actions), best_legal(values, batch.action_masks)
+
     def _settings(self) -> tuple[Any, ...]:
         return self.q_net, self.q_net_target, self.td_loss, self.double_q
 
@@ -298,9 +306,11 @@ class PERDQN(ExtrasAlgorithm):
         chosen, state = super()._predict(observation, state, episode_start, True, masks)
         if deterministic:
             return chosen, state
-        # Seeded from torch's global generator: HER and SB3's buffers train on NumPy's.
+        # From torch's global generator: HER and SB3's buffers train on NumPy's.
+        exploring = torch.rand(chosen.shape).numpy() < self.exploration_rate
+        if not exploring.any():
+            return chosen, state
         generator, count = np.random.default_rng(int(torch.randint(2**62, ()))), chosen.size
         masks = None if masks is None else self._actions.read_masks(masks, count)
         at_random = self._actions.to_env(self._actions.uniform(generator, count, masks))
-        exploring = generator.random(chosen.shape) < self.exploration_rate
         return np.where(exploring, at_random.reshape(chosen.shape), chosen), state
