@@ -9,12 +9,31 @@ from gymnasium import spaces
 
 from sb3_extras._base.keywords import Constructor
 from sb3_extras._checks import check_choice
+from sb3_extras._networks.actor_critic import NORM_OPTIONS
 from sb3_extras._networks.policy import ExtrasPolicy
 
 Values = dict[str, Any]
 Preset = Callable[[spaces.Space, spaces.Space], Values]  # From observations and actions.
 
-_NORMS = {"layer_norm": "qf", "batch_norm": "qf", "actor_layer_norm": "pi"}
+
+def strong_actor_critic() -> Values:
+    """What the actor-critics' strong presets share, for actions with a Box."""
+    return {
+        "learning_rate": 5e-4,
+        "learning_starts": 500,
+        "random_steps": 0,
+        "batch_size": 128,
+        "n_steps": 2,
+        "normalize_observations": "auto",
+        "policy_kwargs": {
+            "net_arch": [128, 128],
+            "batch_norm": True,
+            "actor_layer_norm": True,
+            "unit_weights": True,
+            "n_atoms": 51,
+            "averaged": True,
+        },
+    }
 
 
 def taking_presets(constructor: Constructor) -> Constructor:
@@ -57,12 +76,14 @@ def _left_open(values: Values, given: Values) -> Values:
 
 def _policy_options(values: Values, given: Values) -> Values:
     own_networks = given.get("networks") or {}
-    ruled_out = {name: part in own_networks for name, part in _NORMS.items()}
+    ruled_out = {name: part in own_networks for name, part in NORM_OPTIONS.items()}
+    if given.get("net_arch") == []:
+        ruled_out = dict.fromkeys(NORM_OPTIONS, True)
     ruled_out["batch_norm"] |= bool(given.get("layer_norm"))
-    ruled_out["layer_norm"] |= bool(given.get("batch_norm")) or given.get("net_arch") == []
+    ruled_out["layer_norm"] |= bool(given.get("batch_norm"))
     ruled_out["fit_atoms"] = given.get("n_atoms") == 1 or bool(given.keys() & {"v_min", "v_max"})
     ruled_out["features_extractor_kwargs"] = "features_extractor_class" in given
     options = {key: value for key, value in values.items() if not ruled_out.get(key)} | given
-    if "unit_weights" not in given and not any(map(options.get, _NORMS)):
+    if "unit_weights" not in given and not any(map(options.get, NORM_OPTIONS)):
         options.pop("unit_weights", None)
     return options

@@ -13,7 +13,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from sb3_extras._base.persistence import Persistence
+from sb3_extras._base.statistics import Statistics
 from sb3_extras._checks import Clip, schedule_of
 from sb3_extras._learning.backend import Backend, Job
 from sb3_extras._learning.batch import Batch
@@ -22,19 +22,16 @@ from sb3_extras._learning.losses import weighted_mean
 from sb3_extras._learning.randomness import torch_seeded_from
 from sb3_extras._learning.steps import NotFinite
 from sb3_extras._learning.updater import Logged, Metrics, Outcome, Updater
-from sb3_extras._networks.normalizer import Undo
 from sb3_extras._networks.norms import batch_norms, fitting_batches, normed_weights, to_unit_length
-from sb3_extras._replay import return_range
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._replay.setup import DEFAULT_BETA
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._spaces import ActionFormat
 
 _RATES = ("learning_rate", "qf_learning_rate", "log_std_learning_rate")
-_UPDATES_BETWEEN_ATOM_FITS = 200  # Each reads all the stored rewards.
 
 
-class Training(Persistence):
+class Training(Statistics):
     """A subclass gives its optimizers, its losses and `_update`."""
 
     # For each optimizer of `_optimizers`: is it an actor's ("pi") or a critic's ("qf")?
@@ -180,32 +177,6 @@ class Training(Persistence):
             self.logger.record("train/priority_beta", buffer.beta)
         return buffer
 
-    def _fit_statistics(self, batch: Batch) -> Undo:
-        """Fitted to what the updates are given, they hold whoever has filled the buffer."""
-        return self.policy.normalizer.update(batch.observations) if self._normalizes() else []
-
-    def _reward_scale(self) -> float:
-        """What `_update` multiplies a batch's rewards by."""
-        return 1.0
-
-    def _scale_by_env(self) -> float:
-        """What a `VecNormalize` multiplies the stored rewards by."""
-        wrapper = self._vec_normalize_env
-        if wrapper is None or not wrapper.norm_reward:
-            return 1.0
-        return float(wrapper.ret_rms.var + wrapper.epsilon) ** -0.5
-
-    def _fit_atoms(self, batch: Batch) -> None:
-        by_env = self._scale_by_env()
-        rewards, discounts = (each.cpu().numpy() for each in (batch.rewards, batch.discounts))
-        ends = [*return_range.of_batch(rewards / by_env, discounts)]
-        for buffer in (self.replay_buffer, self._demonstrations):
-            ends += return_range.of_buffer(buffer, self.gamma)
-        self.policy.atoms.cover(min(ends), max(ends), by_env * self._reward_scale())
-
-    def _normalizes(self) -> bool:
-        return getattr(self.policy, "normalize_observations", False)
-
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Run a burst of updates on whichever backend is active."""
         if gradient_steps <= 0:
@@ -234,8 +205,7 @@ class Training(Persistence):
         feed.draw(buffer, batch_size, self._vec_normalize_env, self.gamma, self._generator)
         feed.add_noise(*self._draw_noise(batch_size))
         undo = self._fit_statistics(feed.batch)
-        if not self._n_updates % _UPDATES_BETWEEN_ATOM_FITS and hasattr(self.policy, "atoms"):
-            self._fit_atoms(feed.batch)
+        self._fit_atoms(feed.batch)
         self._n_updates += 1
         try:
             if self._backend.has_modes:

@@ -5,8 +5,15 @@ from typing import ClassVar
 from torch import nn
 
 from sb3_extras._checks import check_choice, whole_number
-from sb3_extras._networks.norms import BatchNorm
+from sb3_extras._networks.norms import BatchNorm, add_norms
 from sb3_extras._networks.policy import ExtrasPolicy
+
+NORM_OPTIONS = {
+    "layer_norm": "qf",
+    "batch_norm": "qf",
+    "actor_layer_norm": "pi",
+}  # Where each goes.
+_SMALL_START = 0.1
 
 
 class ActorCriticPolicy(ExtrasPolicy):
@@ -32,5 +39,10 @@ class ActorCriticPolicy(ExtrasPolicy):
     def _critic_norm(self) -> type[nn.Module] | None:
         return BatchNorm if self.batch_norm else nn.LayerNorm if self.layer_norm else None
 
-    def _actor_norm(self) -> type[nn.Module] | None:
-        return nn.LayerNorm if self.actor_layer_norm else None
+    def _as_actor(self, layers: nn.Sequential) -> nn.Sequential:
+        """Normalised units are large, and without a small last layer so are the first actions."""
+        if self.actor_layer_norm:
+            last = [each for each in add_norms(layers, nn.LayerNorm) if type(each) is nn.Linear][-1]
+            last.weight.data *= _SMALL_START
+            last.bias.data.zero_()
+        return layers

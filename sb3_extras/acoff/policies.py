@@ -11,15 +11,13 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import Tensor, nn
 
 from sb3_extras._checks import check_choice, check_number, refuse_unused
-from sb3_extras._networks.actor_critic import ActorCriticPolicy
+from sb3_extras._networks.actor_critic import NORM_OPTIONS, ActorCriticPolicy
 from sb3_extras._networks.normalizer import RunningMoments
 from sb3_extras._networks.policy import mlp
 from sb3_extras.acoff._distributions import LOG_STD_MAX, LOG_STD_MIN
 from sb3_extras.acoff._networks import Actor, Baseline, Critic, NetworkFactory
 
 __all__ = ["CnnPolicy", "MlpPolicy", "MultiInputPolicy"]
-
-_NORM_OPTIONS = {"layer_norm": "qf", "batch_norm": "qf", "actor_layer_norm": "pi"}
 
 
 class MlpPolicy(ActorCriticPolicy):
@@ -98,20 +96,21 @@ class MlpPolicy(ActorCriticPolicy):
             check_choice("A key of net_arch or networks", part, ("pi", "qf", "vf"))
         if not sizes.keys() >= {"pi", "qf"}:
             raise ValueError(f"net_arch needs both 'pi' and 'qf', but is {sizes}")
-        for option, part in _NORM_OPTIONS.items():
+        for option, part in NORM_OPTIONS.items():
             if getattr(self, option) and part in (self.networks or {}):
                 kind = "a critic" if part == "qf" else "an actor"
                 raise ValueError(f"{option} would have no effect on {kind} of your own")
-        norms = {"pi": self._actor_norm(), "qf": self._critic_norm(), "vf": None}
         factories: dict[str, NetworkFactory] = {
             part: functools.partial(
                 mlp,
                 net_arch=hidden,
                 activation_fn=self.activation_fn,
-                norm=norms[part],
+                norm=self._critic_norm() if part == "qf" else None,
             )
             for part, hidden in ({"vf": sizes["qf"]} | sizes).items()
         }
+        plain_actor = factories["pi"]
+        factories["pi"] = lambda *sizes: self._as_actor(plain_actor(*sizes))  # type: ignore[arg-type]
         return factories | (self.networks or {})
 
     def _build(self, rate: float) -> None:

@@ -59,7 +59,7 @@ class MlpPolicy(ActorCriticPolicy, TD3Policy):
 
     def make_actor(self, features_extractor: BaseFeaturesExtractor | None = None) -> Actor:
         actor = super().make_actor(features_extractor)
-        add_norms(actor.mu, self._actor_norm())
+        self._as_actor(actor.mu)
         return actor
 
     def make_critic(

@@ -2,8 +2,8 @@
 
 from gymnasium import spaces
 
-from sb3_extras._base.presets import Values
+from sb3_extras._base.presets import Values, strong_actor_critic
 
 
 def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
-    return {"policy_kwargs": {}}
+    return strong_actor_critic() | {"tau": 0.01, "saturation_penalty": 4e-4, "max_grad_norm": None}

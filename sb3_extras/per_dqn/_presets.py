@@ -6,4 +6,11 @@ from sb3_extras._base.presets import Values
 
 
 def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
-    return {"policy_kwargs": {}}
+    return {
+        "learning_rate": 1e-3,
+        "train_freq": 2,
+        "tau": 0.01,
+        "target_update_interval": 2,
+        "normalize_observations": "auto",
+        "policy_kwargs": {"layer_norm": True, "n_atoms": 51, "fit_atoms": True, "averaged": True},
+    }

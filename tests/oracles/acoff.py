@@ -136,7 +136,8 @@ def update_actor(learner, rows, generator):
     settings, logged = learner.settings, {}
     policy = actor(learner, rows.states, rows.masks)
     actions, log_chances, shares, entropy = policy.draw(generator, settings.n_action_samples)
-    advantages = learner.value(q_outputs(learner, "critic", rows.states, actions)[0]).detach()
+    twins = learner.value(torch.stack(q_outputs(learner, "critic", rows.states, actions))).detach()
+    advantages = twins.amin(0) if settings.cautious_actor else twins[0]
     expected = (shares * advantages).sum(1)
     if settings.baseline == "value":
         baseline = learner.mlp("value_net.net", rows.states)[:, 0]

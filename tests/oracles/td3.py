@@ -33,6 +33,8 @@ def update(learner, rows, generator):
     if learner.n_updates % settings.policy_delay == 0:
         chosen = act("actor", rows.states)
         values, log_slopes = first_value(chosen), (1 - chosen**2).log().sum(1)
+        if settings.cautious_actor:
+            values = learner.value(torch.stack(outputs("critic", rows.states, chosen))).amin(0)
         penalty = -settings.saturation_penalty * values.abs().mean().item() * log_slopes.mean()
         logged["actor_loss"] = penalty - values.mean()
         if rows.shown:

@@ -33,7 +33,12 @@ ARGUMENTS = {
 }
 UNSAID = {"qf_learning_rate": None, "log_std_learning_rate": None, "dueling": False}
 UNSAID |= {"n_atoms": 1, "v_min": -10, "v_max": 10, "policy_delay": 1, "target_policy_noise": 0}
-UNSAID |= {"unit_weights": False, "averaged": False, "saturation_penalty": 0}
+UNSAID |= {
+    "unit_weights": False,
+    "averaged": False,
+    "saturation_penalty": 0,
+    "cautious_actor": False,
+}
 # With Adam's usual eps, a step magnifies the rounding error of a gradient near 0.
 POLICY = {"net_arch": [16, 12], "activation_fn": nn.ReLU, "optimizer_kwargs": {"eps": 1e-4}}
 ACTIVATIONS = {
@@ -52,7 +57,7 @@ ONE_OF_FOUR = spaces.Discrete(4, start=-1)
 SEVERAL = spaces.MultiDiscrete([3, 2, 4], start=[-1, 0, 5])
 SHOWN = {"demonstration_share": 0.375}
 NORMED = {"batch_norm": True, "actor_layer_norm": True, "unit_weights": True, "averaged": True}
-STRONG = {"policy": NORMED | {"n_atoms": 21}, "n_steps": 2}
+STRONG = {"policy": NORMED | {"n_atoms": 21}, "n_steps": 2, "cautious_actor": True}
 FITTED = {"n_atoms": 21, "fit_atoms": True, "layer_norm": True, "unit_weights": True}
 SHARED = {
     "plain": {},

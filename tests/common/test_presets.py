@@ -1,0 +1,217 @@
+"""`preset="strong"`, and the options that it is made of. tests/oracles checks their updates."""
+
+import io
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.envs import BitFlippingEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from torch import nn
+
+from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3, Replayable
+from sb3_extras._learning.losses import categorical_losses, lowest_of
+from sb3_extras._networks.atoms import Atoms
+from sb3_extras._networks.norms import normed_weights
+from sb3_extras._replay import return_range
+from sb3_extras.delayed_td3._losses import saturation
+from tests.common.test_resume import assert_resumes_exactly
+from tests.mixed_envs import NESTED, RandomMixed
+from tests.support import BOX, DISCRETE, Match, Random, actions_for, each_class, mean_miss, small
+
+
+def strong(cls, env=None, **options):
+    return small(cls, env, preset="strong", **options)
+
+
+def test_what_the_call_passes_wins_even_if_it_is_the_default():
+    preset = DelayedTD3("MlpPolicy", Random(BOX), preset="strong", buffer_size=10)
+    assert (preset.learning_rate, preset.tau) != (1e-3, 0.005)
+    options = {"n_atoms": 1, "activation_fn": nn.ELU}
+    model = DelayedTD3(
+        "MlpPolicy", Random(BOX), 1e-3, 10, preset="strong", tau=0.005, policy_kwargs=options
+    )
+    assert (model.learning_rate, model.tau, model.batch_size) == (1e-3, 0.005, preset.batch_size)
+    assert model.policy_kwargs == preset.policy_kwargs | options
+    assert options == {"n_atoms": 1, "activation_fn": nn.ELU}
+
+
+@each_class
+def test_a_file_holds_the_values_and_not_the_name(cls, monkeypatch, tmp_path):
+    model, file = strong(cls).learn(30), io.BytesIO()
+    model.save(file)
+    model.policy.save(tmp_path / "policy.pt")
+    monkeypatch.setattr(cls, "_presets", {})
+    loaded, observations = cls.load(file), np.float32(np.random.default_rng(0).normal(size=(9, 3)))
+    assert (loaded.tau, loaded.policy_kwargs) == (model.tau, model.policy_kwargs)
+    policies = (
+        type(model.policy).load(tmp_path / "policy.pt"),
+        pickle.loads(pickle.dumps(model.policy)),
+    )
+    for policy in (loaded.policy, *policies):
+        torch.testing.assert_close(policy.state_dict(), model.policy.state_dict(), rtol=0, atol=0)
+        np.testing.assert_array_equal(
+            *(each.predict(observations, deterministic=True)[0] for each in (policy, model))
+        )
+    with pytest.raises(TypeError, match="A preset is for a new model"):
+        cls.load(file, preset="strong")
+
+
+@each_class
+def test_it_is_wholly_fused_and_resumes_exactly(cls, tmp_path, monkeypatch):
+    monkeypatch.setattr("sb3_extras._base.statistics._UPDATES_BETWEEN_ATOM_FITS", 7)
+    assert_resumes_exactly(cls, lambda: Replayable(Random(actions_for(cls))), tmp_path, preset="strong")
+    tapes = strong(cls).learn(14)._backend.tapes.values()
+    assert tapes and not any(tape.left_to_torch for tape in tapes)
+
+
+def linear(n_inputs, n_outputs):
+    return nn.Sequential(nn.Linear(n_inputs, n_outputs))
+
+
+@pytest.mark.parametrize(
+    ("cls", "env", "options"),
+    [
+        (DelayedTD3, None, {"policy_kwargs": {"layer_norm": True}}),
+        (DelayedTD3, None, {"policy_kwargs": {"batch_norm": False, "actor_layer_norm": False}}),
+        (DelayedTD3, None, {"policy_kwargs": {"net_arch": []}, "action_noise": None}),
+        (OUDDPG, None, {"replay_buffer_class": ReplayBuffer}),
+        (PERDQN, None, {"policy_kwargs": {"v_min": -3, "v_max": 3, "net_arch": []}}),
+        (PERDQN, None, {"policy_kwargs": {"n_atoms": 1}, "priority_alpha": 0.3}),
+        (
+            PERDQN,
+            BitFlippingEnv(3, max_steps=3),
+            {"replay_buffer_class": HerReplayBuffer, "prioritized_replay": False},
+        ),
+        (ACOff, None, {"ent_coef": 0.1, "n_action_samples": 1}),
+        (ACOff, None, {"policy_kwargs": {"networks": {"pi": linear, "qf": linear}}}),
+        (ACOff, Random(spaces.MultiBinary(2), spaces.Discrete(4)), {}),
+        (ACOff, RandomMixed(NESTED), {}),
+    ],
+)
+def test_it_gives_way_to_what_would_conflict(cls, env, options):
+    assert strong(cls, env, backend="torch", **options).learn(16)._n_updates
+
+
+@pytest.mark.parametrize(
+    ("cls", "options", "reason"),
+    [
+        (ACOff, {"preset": "best"}, "preset must be one of 'strong', None"),
+        (ACOff, {"policy_kwargs": {"layer_norm": True, "batch_norm": True}}, "one kind of norm"),
+        (ACOff, {"policy_kwargs": {"unit_weights": True}}, "no linear layer has a norm"),
+        (ACOff, {"policy_kwargs": {"batch_norm": True}, "batch_size": 1}, "at least 2"),
+        (ACOff, {"policy_kwargs": {"batch_norm": True, "networks": {"qf": linear}}}, "your own"),
+        (DelayedTD3, {"action_noise": "auto_-1"}, 'like "auto_0.1"'),
+        (DelayedTD3, {"saturation_penalty": -1}, "saturation_penalty must be"),
+        (PERDQN, {"policy_kwargs": {"fit_atoms": True}}, "only a categorical head"),
+        (
+            PERDQN,
+            {"policy_kwargs": {"fit_atoms": True, "n_atoms": 5, "v_max": 1}},
+            "sets the range",
+        ),
+        (PERDQN, {"policy_kwargs": {"layer_norm": True, "net_arch": []}}, "no hidden layer"),
+    ],
+)
+def test_refusals(cls, options, reason):
+    with pytest.raises(ValueError, match=reason):
+        small(cls, **options)
+
+
+def test_it_needs_an_env():
+    with pytest.raises(ValueError, match="needs an env"):
+        ACOff("MlpPolicy", None, preset="strong")
+
+
+def test_a_train_that_would_ignore_the_options_is_refused():
+    class Own(DelayedTD3):
+        def train(self, gradient_steps, batch_size=None):
+            self._n_updates += gradient_steps
+
+    with pytest.raises(ValueError, match="would ignore batch_norm and unit_weights"):
+        strong(Own).learn(12)
+
+
+@pytest.mark.parametrize("cls", [ACOff, DelayedTD3, PERDQN])
+def test_predict_uses_the_average_and_collecting_does_not(cls):
+    def run(averaged):
+        env = Random(actions_for(cls))
+        options = {"target_update_interval": 1} if cls is PERDQN else {}
+        options |= {"tau": 0.0, "policy_kwargs": {"averaged": averaged}, "learning_rate": 0.05}
+        model = small(cls, env, normalize_observations=False, **options)
+        observations = np.float32(np.random.default_rng(0).normal(size=(50, 3)) * 5)
+        before = model.predict(observations, deterministic=True)[0]
+        after = model.learn(40).predict(observations, deterministic=True)[0]
+        return env.taken, np.array_equal(before, after)
+
+    (taken, is_frozen), (plain_taken, plain_is_frozen) = run(True), run(False)
+    np.testing.assert_array_equal(taken, plain_taken)
+    assert is_frozen and not plain_is_frozen
+
+
+def test_normed_weights_have_unit_length_from_the_start():
+    weights = normed_weights(strong(DelayedTD3).policy)
+    assert len(weights) == 12  # Two layers of an actor and two critics, and of their targets.
+    torch.testing.assert_close(torch.cat([each.norm(dim=1) for each in weights]), torch.ones(192))
+
+
+def test_the_range_of_stored_returns():
+    buffer = ReplayBuffer(10, spaces.Discrete(2), DISCRETE)
+    # The second step ends an episode. The fourth meets a time limit, so the fifth counts for it.
+    for reward, done, cut in [(-8, 0, 0), (-4, 1, 0), (2, 0, 0), (4, 1, 1), (8, 0, 0)]:
+        buffer.add(*np.zeros((3, 1)), reward, done, [{"TimeLimit.truncated": cut}])
+    assert return_range.of_buffer(buffer, 0.5) == (-10, 8)
+    assert return_range.of_buffer(buffer, 1.0) == (-12, 14)
+    assert return_range.of_batch(np.array([0.0, 1.0]), np.array([0.9, 0.9])) == pytest.approx(
+        (0, 5)
+    )
+
+
+def test_atoms_leave_headroom_and_never_forget():
+    atoms = Atoms(3)
+    atoms.cover(0, 0, 1)
+    assert atoms.values.tolist() == [-1, 0, 1]
+    atoms.cover(-2, 4, 1)
+    assert atoms.values.tolist() == [-3, 3, 9]
+    atoms.cover(-1, 0, 10)
+    assert atoms.values.tolist() == [-30, 30, 90]
+
+
+def test_atoms_follow_a_vec_normalize():
+    env = VecNormalize(DummyVecEnv([lambda: Match(BOX, reward_scale=1e3)]), norm_obs=False)
+    model = strong(DelayedTD3, env, learning_starts=100).learn(101)
+    lowest = env.normalize_reward(model.replay_buffer.rewards[:101]).min()
+    assert model.policy.atoms.values[0].item() == pytest.approx(1.1 * lowest, rel=1e-4)
+
+
+def test_the_categorical_losses_worked():
+    atoms, target = torch.tensor([0.0, 10.0]), torch.tensor([[0.5, 0.5]])
+    twins = torch.tensor([[0.2, 0.8]]), torch.tensor([[0.6, 0.4]])
+    assert lowest_of(twins, atoms) is not twins[0] and lowest_of(twins, atoms).equal(twins[1])
+    losses, errors = categorical_losses([each.log() for each in twins], target, atoms)
+    assert (losses.item(), errors.item()) == pytest.approx((-0.5 * np.log(0.16 * 0.24), 3))
+
+
+def test_the_saturation_penalty_worked():
+    actions, values = torch.tensor([[0.6, 0.0], [0.8, -0.8]]), torch.tensor([[-1.0], [3.0]])
+    assert saturation(actions, values).item() == pytest.approx(-np.log(0.64 * 0.36**2), rel=1e-4)
+    assert saturation(torch.ones(1, 1), values).isfinite()
+
+
+@pytest.mark.parametrize(
+    ("cls", "actions", "scale"),
+    [
+        (ACOff, BOX, 1e3),
+        (ACOff, DISCRETE, 1),
+        (PERDQN, DISCRETE, 1e-3),
+        (DelayedTD3, BOX, 1e-3),
+        (OUDDPG, BOX, 1),
+    ],
+)
+def test_it_learns_at_any_scale_of_rewards(cls, actions, scale):
+    options = {"batch_size": 32, "buffer_size": 2000, "learning_starts": 100, "learning_rate": 3e-3}
+    model = strong(cls, Match(actions, scale), **options).learn(1500)
+    assert mean_miss(model, actions) < 0.07
