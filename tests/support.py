@@ -13,6 +13,8 @@ from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3
 BOX = spaces.Box(np.float32([-1, 0]), np.float32([3, 0.5]))
 DISCRETE = spaces.Discrete(3)
 VECTOR = spaces.Box(-10, 10, (3,))
+NORMED = {"batch_norm": True, "actor_layer_norm": True, "n_atoms": 5, "averaged": True}
+FITTED = {"n_atoms": 5, "fit_atoms": True, "layer_norm": True, "averaged": True}
 CLASSES = [ACOff, PERDQN, DelayedTD3, OUDDPG]
 each_class = pytest.mark.parametrize("cls", CLASSES)
 

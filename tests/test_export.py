@@ -18,6 +18,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3, export_onnx
 from sb3_extras.__main__ import main
 from tests.mixed_envs import NESTED, leaves
+from tests.support import FITTED, NORMED
 
 SMALL = {"buffer_size": 100, "learning_starts": 30, "batch_size": 8, "backend": "torch", "seed": 0}
 # Far from standard, so that a graph without the normaliser differs. The last entry is constant.
@@ -94,8 +95,11 @@ def assert_agrees(session, space, predict):
         (PERDQN, VECTOR, spaces.Discrete(5, start=-1), RAINBOW),
         (DelayedTD3, IMAGE, spaces.Box(-2, 7, (2,), np.float64), None),
         (OUDDPG, VECTOR, LOPSIDED, None),
+        (ACOff, VECTOR, LOPSIDED, NORMED),
+        (DelayedTD3, VECTOR, LOPSIDED, NORMED),
+        (PERDQN, VECTOR, spaces.Discrete(5), FITTED),
     ],
-    ids=["box", "dict", "binary", "rainbow", "image", "ddpg"],
+    ids=["box", "dict", "binary", "rainbow", "image", "ddpg", "strong", "strong-td3", "strong-dqn"],
 )
 def test_the_graph_equals_predict(cls, observations, actions, policy_kwargs):
     normalize = observations in (VECTOR, MIXED)

@@ -20,6 +20,7 @@ from sb3_extras.__main__ import main
 from sb3_extras._spaces import by_key
 from sb3_extras._tape.support import ACTIVATIONS
 from tests.mixed_envs import NESTED, numbers_in
+from tests.support import FITTED, NORMED
 
 COMPILER = shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic"]
@@ -105,6 +106,9 @@ MODELS = {
     "rainbow": lambda: build(PERDQN, VECTOR, FIVE, dueling=True, noisy=True, n_atoms=5),
     "td3": lambda: build(DelayedTD3, MIXED, spaces.Box(-2, 7, (2,), np.float64)),
     "ddpg": lambda: build(OUDDPG, spaces.MultiDiscrete([3, 4]), net_arch=[]),
+    "strong": lambda: build(ACOff, VECTOR, **NORMED),
+    "strong_td3": lambda: build(DelayedTD3, VECTOR, **NORMED),
+    "strong_dqn": lambda: build(PERDQN, VECTOR, FIVE, **FITTED),
     "stock_dqn": lambda: build(DQN, PLAIN, spaces.Discrete(5), activation_fn=nn.Tanh),
     "stock_td3": lambda: build(TD3),
     **{

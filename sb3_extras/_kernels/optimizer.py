@@ -3,6 +3,7 @@
 import numpy as np
 
 from sb3_extras._kernels import lanes
+from sb3_extras._kernels.jit import kernel_part
 from sb3_extras._kernels.lanes import at
 from sb3_extras._kernels.processor import WIDTH
 from sb3_extras._kernels.program import GO_ON, STOP
@@ -23,19 +24,27 @@ class Clipping(Struct):
     loss: Pointer
     max_norm: float
     max_value: float
+    norm_before: Pointer
+
+
+@kernel_part
+def _norm_of(values: Pointer, size: int) -> np.float32:
+    squares = _zeros()
+    for i in range(0, size, 2 * WIDTH):
+        some = lanes.load_up_to(squares, at(values, i), size - i)
+        squares = lanes.add_product(squares, some, some)
+    return np.sqrt(lanes.total_of(squares))
 
 
 def clip(job: Clipping, share: int, shares: int) -> int:
     """By value, then by norm. Stops if the loss or the norm is not finite."""
-    gradients, limit, squares = job.gradients, np.float32(job.max_value), _zeros()
+    gradients, limit = job.gradients, np.float32(job.max_value)
+    norm = job.norm_before[0] = _norm_of(gradients, job.size)
     if limit < np.inf:
         for i in range(job.size):
             value = gradients[i]
             gradients[i] = limit if value > limit else -limit if value < -limit else value
-    for i in range(0, job.size, 2 * WIDTH):
-        values = lanes.load_up_to(squares, at(gradients, i), job.size - i)
-        squares = lanes.add_product(squares, values, values)
-    norm = np.sqrt(lanes.total_of(squares))
+        norm = _norm_of(gradients, job.size)
     if not (norm < np.inf and abs(job.loss[0]) < np.inf):
         return STOP
     scale = np.float32(job.max_norm / (norm + 1e-6))

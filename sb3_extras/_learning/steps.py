@@ -41,7 +41,7 @@ class Steps:
         if (norm := self.gradient_norms.get(optimizer)) is None:
             norm = self.gradient_norms[optimizer] = np.zeros(1, np.float32)
         if recorder := current_recorder():
-            record_step(recorder, loss, parameters, optimizer, limits)
+            record_step(recorder, loss, parameters, optimizer, limits, norm)
             return
         for parameter in every:
             parameter.grad = None
@@ -98,7 +98,7 @@ def _clip(
         raise NotFinite(loss)
     if max_norm is not None and (scale := max_norm / (norm + 1e-6)) < 1:
         torch._foreach_mul_(values, scale)
-    return before if before < _LARGEST_NORM else math.inf
+    return before
 
 
 def _norm(tensors: list[Tensor]) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from operator import attrgetter, is_, itemgetter
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim import Adam, AdamW, Optimizer
@@ -67,10 +68,16 @@ def is_plain_adam(optimizer: Optimizer) -> bool:
 
 
 def record_step(
-    recorder: Recorder, loss: Tensor, parameters: list[Tensor], optimizer: Optimizer, limits: Limits
+    recorder: Recorder,
+    loss: Tensor,
+    parameters: list[Tensor],
+    optimizer: Optimizer,
+    limits: Limits,
+    norm: np.ndarray,
 ) -> None:
+    """Each replay leaves in `norm`, one float32, the gradients' norm before clipping."""
     gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
-    recorder.add(_lower, loss, parameters, gradients, lambda: (optimizer, parameters, limits))
+    recorder.add(_lower, loss, parameters, gradients, lambda: (optimizer, parameters, limits, norm))
 
 
 class _Gradients:
@@ -88,7 +95,7 @@ class _Gradients:
 def _lower(
     b: Builder, loss: View, values: list[View], gradients: list[View | None], details: Any
 ) -> None:
-    optimizer, parameters, limits = details()
+    optimizer, parameters, limits, norm = details()
     if optimizer not in b.gradients:
         b.gradients[optimizer] = _Gradients(parameters)
     room: _Gradients = b.gradients[optimizer]
@@ -99,6 +106,7 @@ def _lower(
     }
     show = _gradient_setter(optimizer, shown)
     clipping = kernels.Clipping(size=len(room.flat), gradients=room.flat.data_ptr())
+    clipping.norm_before, vars(clipping)["kept_alive"] = norm.ctypes.data, norm
     b.before_replay += [show, _follower(limits, functools.partial(_set_limits, clipping))]
 
     def plan_clipping(step: Step, places: Places) -> Plan:

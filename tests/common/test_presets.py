@@ -64,7 +64,9 @@ def test_a_file_holds_the_values_and_not_the_name(cls, monkeypatch, tmp_path):
 @each_class
 def test_it_is_wholly_fused_and_resumes_exactly(cls, tmp_path, monkeypatch):
     monkeypatch.setattr("sb3_extras._base.statistics._UPDATES_BETWEEN_ATOM_FITS", 7)
-    assert_resumes_exactly(cls, lambda: Replayable(Random(actions_for(cls))), tmp_path, preset="strong")
+    assert_resumes_exactly(
+        cls, lambda: Replayable(Random(actions_for(cls))), tmp_path, preset="strong"
+    )
     tapes = strong(cls).learn(14)._backend.tapes.values()
     assert tapes and not any(tape.left_to_torch for tape in tapes)
 
