@@ -1,12 +1,19 @@
 """Runs every example, and the Python blocks of the docs, with training cut short."""
 
+import inspect
 import re
 import runpy
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
+import sb3_extras
+from sb3_extras._glossary import arguments_of
+from sb3_extras.zoo import register
+
+FOR_OTHER_PARTS = ("latest_lengths", "sampling_arguments")  # Of the buffer.
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -54,3 +61,29 @@ def test_code_in_the_docs(page, trained):
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def public_objects():
+    packages = ("acoff", "per_dqn", "delayed_td3", "ou_ddpg")
+    modules = [sb3_extras, *(import_module(f"sb3_extras.{name}.policies") for name in packages)]
+    return [register, *(getattr(module, name) for module in modules for name in module.__all__)]
+
+
+@pytest.mark.parametrize("public", public_objects(), ids=lambda each: each.__qualname__)
+def test_every_argument_is_documented(public):
+    """A method without a docstring overrides one of SB3's, or is not public."""
+    methods = [
+        method
+        for name, method in inspect.getmembers(public, inspect.isroutine)
+        if name[0] != "_" and name not in FOR_OTHER_PARTS and method.__doc__
+        if (getattr(method, "__module__", None) or "").startswith("sb3_extras")
+    ]
+    for each in (public, *methods):
+        documented = re.findall(r"^\s*:param (\w+):", each.__doc__, re.MULTILINE)
+        assert sorted(documented) == sorted(arguments_of(each)), each.__qualname__
+
+
+def test_the_site_lists_every_page_and_public_name():
+    contents, reference = ((ROOT / name).read_text() for name in ("index.md", "docs/api.rst"))
+    assert [page.name for page in PAGES[1:] if f"docs/{page.stem}\n" not in contents] == []
+    assert [name for name in sb3_extras.__all__ if f"sb3_extras.{name}\n" not in reference] == []

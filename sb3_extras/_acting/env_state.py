@@ -65,6 +65,8 @@ class Replayable(gym.Wrapper):
 
     Use it on simulators only, as the outermost wrapper. All of the env's randomness must come
     from its `np_random`. If anything else carries over between episodes, `resume` warns.
+
+    :param env: a simulator.
     """
 
     _owes_autoreset = False

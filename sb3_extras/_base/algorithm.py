@@ -22,6 +22,7 @@ from sb3_extras._base.keywords import explaining_keywords, refuse_models_keyword
 from sb3_extras._base.predicting import Predicting
 from sb3_extras._base.presets import Preset
 from sb3_extras._checks import Clip
+from sb3_extras._glossary import documented
 from sb3_extras._learning.steps import prefer_fused_adam
 from sb3_extras._networks.images import mixes_channel_orders
 from sb3_extras._networks.policy import ExtrasPolicy
@@ -38,6 +39,7 @@ _LARGEST_FOR_CPU = 2_000_000
 __all__ = ["ExtrasAlgorithm", "explaining_keywords"]
 
 
+@documented
 class ExtrasAlgorithm(Predicting):
     """A subclass gives its policies, its way to act, and its one update."""
 
@@ -246,7 +248,13 @@ class ExtrasAlgorithm(Predicting):
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> Self:
-        """SB3's `learn`. The TensorBoard run is named after the class by default."""
+        """SB3's `learn`. The TensorBoard run is named after the class by default.
+
+        :param total_timesteps: env steps to take, summed over the envs.
+        :param log_interval: episodes between logs.
+        :param tb_log_name: the run's name in TensorBoard.
+        :param reset_num_timesteps: whether the step count and the schedules start again.
+        """
         name = tb_log_name or type(self).__name__
         with self._cleanups:
             super().learn(

@@ -17,6 +17,7 @@ from sb3_extras._acting.exploration import CorrelatedNoise, check_noise_width
 from sb3_extras._acting.vector_env import adapter_of
 from sb3_extras._base.training import Training
 from sb3_extras._checks import is_library_code, is_unchanged
+from sb3_extras._glossary import documented
 from sb3_extras._learning.backend import Backend
 from sb3_extras._learning.inference import Inference
 from sb3_extras._learning.randomness import torch_seeded_from
@@ -29,6 +30,7 @@ _POLICY_METHODS = ("predict", "_predict", "obs_to_tensor", "scale_action", "unsc
 _choosers_of = attrgetter("predict", *(f"policy.{name}" for name in _POLICY_METHODS))
 
 
+@documented
 class Collecting(Training):
     """A subclass gives `_act`."""
 

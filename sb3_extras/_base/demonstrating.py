@@ -14,6 +14,7 @@ from typing_extensions import Self
 
 from sb3_extras._base.rollouts import Rollouts
 from sb3_extras._checks import check_number, whole_number
+from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.mixed_feed import MixedFeed, can_be_sampled
 from sb3_extras._replay import demonstrations, logged_sources
@@ -23,6 +24,7 @@ from sb3_extras._saving.logged_files import open_source
 _UPDATES_BETWEEN_LOGS = 1000
 
 
+@documented
 class Demonstrating(Rollouts):
     """A subclass's `_update` adds its imitation term wherever `_imitates` says so."""
 
@@ -111,6 +113,7 @@ class Demonstrating(Rollouts):
         Schedules run their whole course within the call. A later `learn` has no random warm-up.
 
         :param callback: its `on_step` follows each update, and stops the rest by returning False.
+        :param gradient_steps: how many updates.
         """
         gradient_steps = whole_number("gradient_steps", gradient_steps, 0)
         self._check_pretraining()

@@ -20,6 +20,7 @@ from typing_extensions import Self
 
 from sb3_extras._acting import env_state
 from sb3_extras._acting.collector import Collector
+from sb3_extras._glossary import documented
 from sb3_extras._networks.normalizer import RunningMoments
 from sb3_extras._replay import setup as replay_setup
 from sb3_extras._replay.uniform import UniformReplayBuffer
@@ -33,6 +34,7 @@ _LOADS_INTO = {"DQN": "PERDQN", "TD3": "DelayedTD3", "DDPG": "OUDDPG"}
 _IMPLEMENTATION_FLAGS = ("fused", "foreach", "capturable")
 
 
+@documented
 class Persistence(OffPolicyAlgorithm):
     """The part of `ExtrasAlgorithm` that deals with files."""
 
@@ -62,7 +64,11 @@ class Persistence(OffPolicyAlgorithm):
         exclude: Iterable[str] | None = None,
         include: Iterable[str] | None = None,
     ) -> None:
-        """SB3's `save`. A failure leaves the previous file as it was."""
+        """SB3's `save`. A failure leaves the previous file as it was.
+
+        :param exclude: names of attributes to leave out.
+        :param include: names of attributes to keep, although they are usually left out.
+        """
         self._format, self._saved_by = model_file.MODEL_FORMAT, self._file_name
         if self._had_vec_normalize is None and self._has_vec_normalize():
             self._had_vec_normalize = True
@@ -82,7 +88,13 @@ class Persistence(OffPolicyAlgorithm):
         force_reset: bool = True,
         **kwargs: Any,
     ) -> Self:
-        """SB3's `load`, also for the stock peer's files. It reseeds only if given a `seed`."""
+        """SB3's `load`, also for the stock peer's files. It reseeds only if given a `seed`.
+
+        :param env: one to go on training in. None suffices for `predict`.
+        :param custom_objects: values by name, to use in place of those in the file.
+        :param print_system_info: whether to print the versions that wrote the file.
+        :param kwargs: arguments of the model to change.
+        """
         with reading(path, "zip") as file:
             header = model_file.read_header(file, path)
             saved_by = model_file.algorithm_of(header)
@@ -128,7 +140,12 @@ class Persistence(OffPolicyAlgorithm):
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto"
     ) -> None:
-        """SB3's, but optimizers neither share another model's tensors nor take on its flags."""
+        """SB3's, but optimizers neither share another model's tensors nor take on its flags.
+
+        :param load_path_or_dict: a model's file, or what `get_parameters` gives.
+        :param exact_match: whether a missing or an extra entry is an error.
+        :param device: unused: the values are copied to where the model is.
+        """
         if isinstance(load_path_or_dict, dict):
             parameters = copy.deepcopy(load_path_or_dict)
         else:
@@ -149,7 +166,10 @@ class Persistence(OffPolicyAlgorithm):
             pickle.dump(self.replay_buffer, file, protocol=5)
 
     def load_replay_buffer(self, path: Target, truncate_last_traj: bool = True) -> None:
-        """Takes stock buffers too, and buffers filled by another number of envs."""
+        """Takes stock buffers too, and buffers filled by another number of envs.
+
+        :param truncate_last_traj: whether its last episode counts as cut off, as it is in a new env.
+        """
         with reading(path, "pkl") as file:
             loaded = unpickle(file, path)
         self._adopt_buffer(loaded, truncate_last_traj)
@@ -191,7 +211,10 @@ class Persistence(OffPolicyAlgorithm):
         return RunPosition(vars(self).setdefault("_run_id", uuid.uuid4().hex), self._n_updates)
 
     def when_learn_ends(self, cleanup: Callable[[], None]) -> None:
-        """Calls `cleanup` when the current `learn` returns or raises."""
+        """Calls `cleanup` when the current `learn` returns or raises.
+
+        :param cleanup: a function without arguments.
+        """
         self._cleanups.callback(cleanup)
 
     def held_actions(self) -> dict[str, Any]:

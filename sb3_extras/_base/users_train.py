@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from sb3_extras._base.demonstrating import Demonstrating
+from sb3_extras._glossary import documented
 from sb3_extras._networks.normalizer import Undo
 from sb3_extras._saving.model_file import global_generators_seeded
 
 _NEED_OUR_TRAIN = ("batch_norm", "unit_weights", "atoms", "averaged")  # Attributes of the policy.
 
 
+@documented
 class UsersTrain(Demonstrating):
     """A `train` written for SB3 samples the buffer itself, and knows nothing of the normaliser."""
 
@@ -40,7 +42,11 @@ class UsersTrain(Demonstrating):
         return self.policy.normalizer.update(samples.observations)
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
-        """Run a burst of updates on whichever backend is active."""
+        """Run a burst of updates on whichever backend is active.
+
+        :param gradient_steps: how many updates.
+        :param batch_size: transitions for each. None is the model's.
+        """
         if self._fitted_ahead:  # The override leads here after all, where each batch is fitted.
             for take_back in self._fitted_ahead:
                 take_back()

@@ -31,6 +31,7 @@ def export_onnx(
     of actions are inside the graph.
 
     :param model: one of our models, its file, or the file of a stock DQN, TD3 or DDPG.
+    :param path: the file, or a binary file object. A name without a suffix gets ".onnx".
     :param vec_normalize: a `VecNormalize` or its file, to go in front of the policy.
     :param channels_last: take images as (batch, height, width, channels), as most envs give them.
     :param action_masks: add a boolean input "action_masks", as `predict` has.

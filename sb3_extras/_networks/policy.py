@@ -15,6 +15,7 @@ from torch import nn
 from typing_extensions import Self
 
 from sb3_extras._checks import check_choice, copy_containers
+from sb3_extras._glossary import documented
 from sb3_extras._networks.atoms import Atoms
 from sb3_extras._networks.images import extractor_for
 from sb3_extras._networks.normalizer import (
@@ -39,6 +40,7 @@ def mlp(
     return add_norms(nn.Sequential(*create_mlp(n_inputs, n_outputs, net_arch, activation_fn)), norm)
 
 
+@documented
 class ExtrasPolicy(Predictor):
     """Comes before the SB3 policy among a class's bases."""
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from stable_baselines3.common.policies import BasePolicy
 
+from sb3_extras._glossary import documented
 from sb3_extras._spaces import ActionFormat, by_key
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
@@ -29,13 +30,17 @@ def _is_with_info(observation: Any) -> bool:
     return type(observation) is tuple and len(observation) == 2 and type(observation[1]) is dict
 
 
+@documented
 class Predictor(BasePolicy):
     """The base of every policy and actor that can be asked for an action."""
 
     _actions: ActionFormat
 
     def scale_action(self, action: np.ndarray) -> np.ndarray:
-        """For mixed actions, from one of the env's own or a batch of them to flat ones."""
+        """To [-1, 1]. Mixed actions, one or a batch of them, become flat ones.
+
+        :param action: in the env's units.
+        """
         if self._actions.mixed:
             is_one = isinstance(action, dict | tuple)
             return self._actions.from_env([action])[0] if is_one else self._actions.from_env(action)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from sb3_extras._glossary import documented
 from sb3_extras._replay import sum_tree
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._replay.windows import prioritize
@@ -18,6 +19,7 @@ def _flat(values: Any) -> np.ndarray:
     return values.ravel()
 
 
+@documented
 class PrioritizedReplayBuffer(UniformReplayBuffer):
     """Draws transitions in proportion to `max(|TD error| + eps, floor) ** alpha` (Schaul 2016).
 
@@ -30,6 +32,10 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
     :param floor: the least error that counts. LAP (Fujimoto 2020) is `floor=1, eps=0, beta=0`.
     :param n_steps: how many rewards a sampled return sums, at most.
     :param gamma: their discount. With it, `sample` fills in `discounts`.
+    :param buffer_size: how many transitions it holds, summed over the envs.
+    :param device: where the sampled tensors go.
+    :param n_envs: how many envs each `add` comes from.
+    :param handle_timeout_termination: whether a time limit still bootstraps.
     """
 
     def __init__(
@@ -91,7 +97,11 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
         return view
 
     def update_priorities(self, indices: Any, td_errors: Any) -> None:
-        """Take back a sample's `indices` with their TD errors, as arrays or tensors."""
+        """Set the priorities of sampled transitions.
+
+        :param indices: the sample's.
+        :param td_errors: one for each, as an array or a tensor.
+        """
         indices, errors = _flat(indices), _flat(td_errors)
         if len(indices) != len(errors):
             raise ValueError(f"Got {len(indices)} indices but {len(errors)} TD errors")

@@ -254,7 +254,12 @@ class UniformReplayBuffer(ReplayBuffer):
         *,
         generator: np.random.Generator | None = None,
     ) -> Samples:
-        """Draw with `generator`, or else with NumPy's global one. `discounts` needs `gamma`."""
+        """SB3's fields, with `weights`, `indices` and any masks. `discounts` needs `gamma`.
+
+        :param batch_size: how many transitions.
+        :param env: its statistics scale the observations and rewards.
+        :param generator: what to draw with. None is NumPy's global one.
+        """
         ring, arguments = self.current_ring(), self.sampling_arguments(env)
         if self._windows is None or len(self._windows.draws) != batch_size:
             self._windows, self._gathering = Windows.of_size(batch_size), None

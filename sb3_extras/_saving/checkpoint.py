@@ -16,6 +16,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 
 from sb3_extras._acting import env_state
 from sb3_extras._checks import whole_number
+from sb3_extras._glossary import documented
 from sb3_extras._saving import checkpoint_file, model_file
 from sb3_extras._saving.checkpoint_file import FILE_NAME, Run, RunPosition
 from sb3_extras._saving.signals import signals_held
@@ -46,6 +47,7 @@ class Checkpointable(Protocol):
     def check_weights(self) -> None: ...
 
 
+@documented
 class ResumableCheckpoint(BaseCallback):
     """Keeps one checkpoint in the folder `path`, from which `resume` goes on exactly.
 
@@ -53,6 +55,8 @@ class ResumableCheckpoint(BaseCallback):
     envs), on SIGTERM and at the end.
 
     :param overwrite: whether to replace the checkpoint of another run. Otherwise that is an error.
+    :param path: the folder, which is made if need be.
+    :param save_freq: env steps between checkpoints.
     """
 
     def __init__(

@@ -23,6 +23,7 @@ from sb3_extras._checks import (
     refuse_unused,
     whole_number,
 )
+from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch, batch_from
 from sb3_extras._learning.feed import Noise
 from sb3_extras._networks.layers import modes_kept
@@ -43,10 +44,11 @@ class ActorAnalysis(NamedTuple):
     advantages: np.ndarray
 
 
+@documented
 class ACOff(Update):
     """An actor-critic for Box, Discrete, MultiDiscrete and MultiBinary actions, and any mix.
 
-    It takes the arguments of SB3's `SAC`, the shared ones of docs/arguments.md, and:
+    Its arguments begin with those of SB3's `SAC`, in the same order.
 
     :param qf_learning_rate: the rate of the critics and the baseline. None follows the actor's.
     :param log_std_learning_rate: the rate of the log std's free part. None follows the actor's.
@@ -55,6 +57,14 @@ class ACOff(Update):
     :param n_action_samples: actions drawn per replayed state, or "all" for Discrete.
     :param normalize_rewards: whether rewards are divided by their root mean square.
     :param noise_correlation: the lag-1 correlation of the noise from which actions are drawn.
+    :param action_noise: one of SB3's, added to Box actions while collecting.
+    :param ent_coef: the entropy's weight: a number, or tuned from 0.1 ("auto") or as in "auto_0.5".
+    :param target_update_interval: updates between moves of the critics' targets.
+    :param target_entropy: what a tuned weight aims at. "auto" is -1 for each entry of a Box,
+        plus half of the most that the choices allow.
+    :param use_sde: SAC's gSDE, which is refused. `noise_correlation` takes its place.
+    :param sde_sample_freq: likewise.
+    :param use_sde_at_warmup: likewise.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -336,6 +346,9 @@ class ACOff(Update):
         """Draw actions at replayed states, and give their values and advantages.
 
         Values are in the rewards' own units, and not standardised. Training is not disturbed.
+
+        :param batch_size: how many states.
+        :param n_action_samples: how many actions at each.
         """
         batch_size = whole_number("batch_size", batch_size, 1)
         n_action_samples = whole_number("n_action_samples", n_action_samples, 1)

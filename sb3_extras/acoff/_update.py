@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sb3_extras._base.algorithm import ExtrasAlgorithm
+from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.imitation import amounts_loss, likelihood_loss, unsquashed
 from sb3_extras._learning.losses import (
@@ -40,6 +41,7 @@ class _Judgement(NamedTuple):
     ent_coef: Tensor
 
 
+@documented
 class Update(ExtrasAlgorithm):
     _losses = ("td_loss", "actor_loss")
     _judgement: _Judgement | None = None  # Within an update, so that it is made only once.

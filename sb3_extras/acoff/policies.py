@@ -11,6 +11,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import Tensor, nn
 
 from sb3_extras._checks import check_choice, check_number, refuse_unused
+from sb3_extras._glossary import documented
 from sb3_extras._networks.actor_critic import NORM_OPTIONS, ActorCriticPolicy
 from sb3_extras._networks.normalizer import RunningMoments
 from sb3_extras._networks.policy import mlp
@@ -20,17 +21,14 @@ from sb3_extras.acoff._networks import Actor, Baseline, Critic, NetworkFactory
 __all__ = ["CnnPolicy", "MlpPolicy", "MultiInputPolicy"]
 
 
+@documented
 class MlpPolicy(ActorCriticPolicy):
     """An actor, critics with their targets, and a state-value baseline.
 
-    It takes the extractor and optimizer arguments of SB3's policies, and:
-
     :param net_arch: hidden sizes, or a dict with `pi`, `qf` and maybe `vf` (else like `qf`).
     :param networks: by `pi`, `qf` or `vf`, a function `(n_inputs, n_outputs) -> nn.Module`.
-    :param layer_norm: whether the critics have a LayerNorm before each activation.
     :param log_std_init: for a Box, -0.5 by default.
     :param state_dependent_std: for a Box, on by default.
-    :param share_features_extractor: whether all networks use one, trained by the actor.
     """
 
     _architecture_names = (
@@ -169,9 +167,15 @@ class MlpPolicy(ActorCriticPolicy):
         return actor._predict_masked(observation, deterministic, masks)
 
 
+@documented
 class CnnPolicy(MlpPolicy):
+    """`MlpPolicy` with a convolutional extractor, for frames of any size."""
+
     _default_extractor = NatureCNN
 
 
+@documented
 class MultiInputPolicy(MlpPolicy):
+    """`MlpPolicy` with an extractor for Dict observations."""
+
     _default_extractor = CombinedExtractor

@@ -22,6 +22,7 @@ from sb3_extras._checks import (
     number_after_auto,
     whole_number,
 )
+from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.feed import Noise
 from sb3_extras._learning.imitation import action_slope, distance_loss
@@ -39,13 +40,16 @@ from sb3_extras.delayed_td3._presets import strong
 from sb3_extras.delayed_td3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 
+@documented
 class DelayedTD3(ExtrasAlgorithm):
     """Twin critics, a smoothed target and a delayed actor (Fujimoto 2018).
 
-    It takes the arguments of SB3's `TD3`, the shared ones of docs/arguments.md, and:
+    Its arguments begin with those of SB3's `TD3`, in the same order.
 
-    :param action_noise: "auto" is Gaussian noise of std 0.1, and None is no noise.
-    :param qf_learning_rate: the critics' rate or schedule. None follows `learning_rate`.
+    :param action_noise: "auto" is Gaussian noise of std 0.1, and "auto_0.2" of std 0.2. It may also
+        be one of SB3's, or None for no noise.
+    :param target_policy_noise: the std of the noise on the target's action.
+    :param target_noise_clip: the limit on that noise.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -252,7 +256,7 @@ class DelayedTD3(ExtrasAlgorithm):
         return categorical_target(batch.rewards, batch.discounts, following, atoms)
 
     def actor_loss(self, batch: Batch) -> Tensor:
-        """The deterministic policy gradient, through the first critic. It may be overridden."""
+        """The deterministic policy gradient, and any saturation penalty. It may be overridden."""
         actions = self.actor(batch.observations)
         if self.cautious_actor:
             values = torch.cat(self.critic(batch.observations, actions), dim=1).amin(dim=1)

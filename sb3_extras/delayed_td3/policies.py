@@ -12,6 +12,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.td3.policies import Actor, TD3Policy
 from torch import Tensor
 
+from sb3_extras._glossary import documented
 from sb3_extras._networks.actor_critic import ActorCriticPolicy
 from sb3_extras._networks.norms import add_norms
 from sb3_extras.delayed_td3._networks import CategoricalCritic
@@ -19,11 +20,9 @@ from sb3_extras.delayed_td3._networks import CategoricalCritic
 __all__ = ["CnnPolicy", "MlpPolicy", "MultiInputPolicy"]
 
 
+@documented
 class MlpPolicy(ActorCriticPolicy, TD3Policy):
-    """SB3's TD3 policy, with two hidden layers of 256 by default.
-
-    :param layer_norm: whether the critics have a LayerNorm before each activation.
-    """
+    """SB3's TD3 policy, with two hidden layers of 256 by default."""
 
     _default_n_critics = 2
 
@@ -79,9 +78,15 @@ class MlpPolicy(ActorCriticPolicy, TD3Policy):
         return self._deployed()(observation)
 
 
+@documented
 class CnnPolicy(MlpPolicy):
+    """`MlpPolicy` with a convolutional extractor, for frames of any size."""
+
     _default_extractor = NatureCNN
 
 
+@documented
 class MultiInputPolicy(MlpPolicy):
+    """`MlpPolicy` with an extractor for Dict observations."""
+
     _default_extractor = CombinedExtractor

@@ -12,6 +12,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from sb3_extras._base.algorithm import explaining_keywords
 from sb3_extras._base.presets import taking_presets
 from sb3_extras._checks import Clip, Rate, check_number
+from sb3_extras._glossary import documented
 from sb3_extras.delayed_td3 import DelayedTD3
 from sb3_extras.ou_ddpg._presets import strong
 from sb3_extras.ou_ddpg.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
@@ -21,13 +22,14 @@ _SCALE, _DECAY, _FLOOR = 1.0, 1e-5, 0.02
 _CLIP_CRITIC: Clip = {"pi": None, "qf": 1.0}
 
 
+@documented
 class OUDDPG(DelayedTD3):
     """DelayedTD3's update with one critic, no delay and no target noise (Lillicrap 2016).
 
-    It takes the arguments of SB3's `DDPG`, the shared ones of docs/arguments.md, and:
+    Its arguments begin with those of SB3's `DDPG`, in the same order.
 
-    :param action_noise: "auto" is Ornstein-Uhlenbeck noise, and None is no noise.
-    :param qf_learning_rate: the critic's rate or schedule. None follows `learning_rate`.
+    :param action_noise: "auto" is Ornstein-Uhlenbeck noise with sigma 0.2, and "auto_0.3" with 0.3.
+        It may also be one of SB3's, or None for no noise.
     :param noise_scale: what the noise is multiplied by at first.
     :param noise_decay: how much that factor falls with each update.
     :param noise_floor: where it stops falling.

@@ -17,6 +17,7 @@ from sb3_extras._acting.exploration import epsilon_greedy
 from sb3_extras._base.algorithm import ExtrasAlgorithm, explaining_keywords
 from sb3_extras._base.presets import taking_presets
 from sb3_extras._checks import Clip, Rate, check_choice, check_number, is_library_code, whole_number
+from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.feed import Noise
 from sb3_extras._learning.imitation import margin_loss
@@ -32,13 +33,18 @@ from sb3_extras.per_dqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 _ZETA_EXPONENT, _LONGEST_HOLD = 2.0, 10_000  # Those of the ez-greedy paper.
 
 
+@documented
 class PERDQN(ExtrasAlgorithm):
     """DQN with prioritized replay, double Q-learning and action repeat.
 
-    It takes the arguments of SB3's `DQN`, the shared ones of docs/arguments.md, and:
+    Its arguments begin with those of SB3's `DQN`, in the same order.
 
     :param double_q: whether the online network picks the action that the target values.
     :param ez_greedy: hold exploratory actions for a heavy-tailed random time (Dabney 2020).
+    :param target_update_interval: env steps between moves of the target network.
+    :param exploration_fraction: the share of the run over which epsilon falls.
+    :param exploration_initial_eps: the chance of a random action at the start.
+    :param exploration_final_eps: that chance from then on.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -207,6 +213,9 @@ class PERDQN(ExtrasAlgorithm):
         """Choose each env's action, counted from 0. Override it for another exploration rule.
 
         Both arguments have shape (envs, actions). The default is epsilon-greedy in each env.
+
+        :param q_values: a row for each env.
+        :param action_masks: true for each legal action, or None if the env has no masks.
         """
         epsilon = self.exploration_rate
         chosen, self._exploring = epsilon_greedy(q_values, action_masks, epsilon, self._generator)

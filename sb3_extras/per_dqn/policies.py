@@ -8,6 +8,7 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_extras._checks import check_choice, check_number, refuse_unused, whole_number
+from sb3_extras._glossary import documented
 from sb3_extras._networks.images import FrameCNN
 from sb3_extras._networks.policy import ExtrasPolicy
 from sb3_extras.per_dqn._losses import best_legal
@@ -16,6 +17,7 @@ from sb3_extras.per_dqn._networks import RAINBOW_ARGUMENTS, RainbowQNetwork
 __all__ = ["CnnPolicy", "MlpPolicy", "MultiInputPolicy"]
 
 
+@documented
 class MlpPolicy(ExtrasPolicy, DQNPolicy):
     """SB3's DQN policy, with two hidden layers of 128 by default and the rest of Rainbow.
 
@@ -24,6 +26,8 @@ class MlpPolicy(ExtrasPolicy, DQNPolicy):
     :param n_atoms: above 1, learn a categorical distribution of returns.
     :param v_min: the lowest atom, -10 by default.
     :param v_max: the highest atom, 10 by default.
+    :param net_arch: the hidden layers' widths.
+    :param fit_atoms: whether the atoms follow the returns in the buffer, in place of those two.
     """
 
     _architecture_names = (*RAINBOW_ARGUMENTS, "fit_atoms", "unit_weights", "averaged")
@@ -88,9 +92,15 @@ class MlpPolicy(ExtrasPolicy, DQNPolicy):
         return best_legal(self._deployed()(observation), masks)
 
 
+@documented
 class CnnPolicy(MlpPolicy):
+    """`MlpPolicy` with a convolutional extractor, for frames of any size."""
+
     _default_extractor = NatureCNN
 
 
+@documented
 class MultiInputPolicy(MlpPolicy):
+    """`MlpPolicy` with an extractor for Dict observations."""
+
     _default_extractor = CombinedExtractor

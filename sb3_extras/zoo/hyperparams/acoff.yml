@@ -5,7 +5,7 @@ default:
   n_timesteps: 1_000_000
   policy: MlpPolicy
 
-# Tuned: the quickest of three settings, on two or three seeds each.
+# Tuned.
 CartPole-v1:
   n_timesteps: 50_000
   policy: MlpPolicy
@@ -15,7 +15,7 @@ CartPole-v1:
   n_steps: 10
   target_entropy: 0.55
 
-# Tuned: the best of three settings, on one or two seeds each.
+# Tuned.
 Acrobot-v1:
   n_timesteps: 100_000
   policy: MlpPolicy
@@ -26,7 +26,7 @@ Acrobot-v1:
   normalize_observations: false
   noise_correlation: 0.8
 
-# Tuned: the best of four settings, on four seeds. Held actions find the goal.
+# Tuned. Held actions find the goal.
 MountainCar-v0:
   n_timesteps: 120_000
   policy: MlpPolicy
@@ -39,7 +39,7 @@ MountainCar-v0:
   n_steps: 5
   prioritized_replay: true
 
-# Tuned: one of four settings, on two seeds.
+# Tuned.
 Pendulum-v1:
   n_timesteps: 20_000
   policy: MlpPolicy
@@ -52,7 +52,7 @@ MountainCarContinuous-v0:
   n_timesteps: 50_000
   policy: MlpPolicy
 
-# Tuned: the best of three settings, each on one or two seeds.
+# Tuned.
 LunarLander-v3:
   n_timesteps: 200_000
   policy: MlpPolicy
@@ -91,7 +91,7 @@ BipedalWalkerHardcore-v3:
   learning_starts: 10_000
   policy_kwargs: {net_arch: [400, 300]}
 
-# Tuned for the first 50k steps only: the best of three settings, on one seed.
+# Tuned for the first 50k steps only.
 HalfCheetah-v4:
   n_timesteps: 1_000_000
   policy: MlpPolicy
@@ -99,7 +99,7 @@ HalfCheetah-v4:
   learning_starts: 1_000
   policy_kwargs: {net_arch: [128, 128]}
 
-# Tuned for the first 50k steps only: the best of three settings, on one seed.
+# Tuned for the first 50k steps only.
 Hopper-v4:
   n_timesteps: 1_000_000
   policy: MlpPolicy

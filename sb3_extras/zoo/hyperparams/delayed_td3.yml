@@ -5,7 +5,7 @@ default:
   n_timesteps: 1_000_000
   policy: MlpPolicy
 
-# Tuned: the best of four settings, on two or three seeds each.
+# Tuned.
 Pendulum-v1:
   n_timesteps: 20_000
   policy: MlpPolicy
@@ -53,7 +53,7 @@ BipedalWalkerHardcore-v3:
   learning_starts: 10_000
   policy_kwargs: {net_arch: [400, 300]}
 
-# Tuned for the first 50k steps only: the best of four settings, on one to three seeds each.
+# Tuned for the first 50k steps only.
 HalfCheetah-v4:
   n_timesteps: 1_000_000
   policy: MlpPolicy
@@ -64,7 +64,7 @@ HalfCheetah-v4:
   normalize_observations: true
   policy_kwargs: {layer_norm: true, net_arch: [128, 128]}
 
-# Tuned for the first 50k steps only: one of four settings, on two seeds. One of them stands still.
+# Tuned for the first 50k steps only.
 Hopper-v4:
   n_timesteps: 1_000_000
   policy: MlpPolicy

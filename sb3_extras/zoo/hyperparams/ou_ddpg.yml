@@ -5,7 +5,7 @@ default:
   n_timesteps: 1_000_000
   policy: MlpPolicy
 
-# Tuned: the best of three settings, on two seeds.
+# Tuned.
 Pendulum-v1:
   n_timesteps: 20_000
   policy: MlpPolicy
@@ -20,7 +20,7 @@ Pendulum-v1:
   noise_decay: 4.0e-5
   policy_kwargs: {net_arch: {pi: [64, 64], qf: [128, 128]}}
 
-# Tuned: one setting, tried on two seeds. Wide noise finds the goal, and then fades.
+# Tuned. Wide noise finds the goal, and then fades.
 MountainCarContinuous-v0:
   n_timesteps: 30_000
   policy: MlpPolicy

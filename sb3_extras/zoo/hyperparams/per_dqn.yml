@@ -5,7 +5,7 @@ default:
   n_timesteps: 1_000_000
   policy: MlpPolicy
 
-# Tuned: the best of six settings, on two to six seeds each.
+# Tuned.
 CartPole-v1:
   n_timesteps: 50_000
   policy: MlpPolicy
@@ -14,7 +14,7 @@ CartPole-v1:
   exploration_final_eps: 0.1
   policy_kwargs: {net_arch: [64, 64]}
 
-# Tuned: the best of twelve settings, the last four of them on eight seeds each.
+# Tuned.
 Acrobot-v1:
   n_timesteps: 100_000
   policy: MlpPolicy
@@ -27,7 +27,7 @@ Acrobot-v1:
   normalize_observations: true
   policy_kwargs: {net_arch: [64, 64]}
 
-# Tuned: the best of three settings, on one seed each. Held actions find the goal.
+# Tuned. Held actions find the goal.
 MountainCar-v0:
   n_timesteps: 120_000
   policy: MlpPolicy
@@ -38,7 +38,7 @@ MountainCar-v0:
   normalize_observations: true
   policy_kwargs: {net_arch: [64, 64]}
 
-# Tuned: the steadiest of seven settings, on three seeds. With held actions it hovers less.
+# Tuned. With held actions it hovers less.
 LunarLander-v3:
   n_timesteps: 100_000
   policy: MlpPolicy
