@@ -1,7 +1,7 @@
 """The terms that imitate demonstrations, as pure functions. `rows` is `Batch.is_demonstration`.
 
 Each is measured in units of the loss that it is added to. So `bc_coef` means the same whatever the
-rewards' scale, and however a critic holds its values. Rows that are not demonstrations count as 0.
+rewards' scale, and however a critic holds its values.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from torch import Tensor
 from sb3_extras._learning.losses import check_same_shape
 
 # The weights at bc_coef=1. With much less, a critic's guesses lead away from narrow, good data.
-DISTANCE_WEIGHT, LIKELIHOOD_WEIGHT, AMOUNTS_WEIGHT, MARGIN_WEIGHT = 3.0, 2.0, 1.0, 8.0
+DISTANCE_WEIGHT, LIKELIHOOD_WEIGHT, AMOUNTS_WEIGHT, MARGIN_WEIGHT = 3.0, 3.0, 1.5, 8.0
 _NEARLY_ONE = 0.995  # An action at its bound would be infinite before tanh.
 _SMALLEST_DISTANCE, _SMALLEST_ERROR = 1e-4, 1e-20
 
@@ -30,14 +30,16 @@ def distance_loss(chosen: Tensor, shown: Tensor, rows: Tensor, slope: Tensor) ->
     TD3+BC (Fujimoto 2021) takes the square, and weighs it by |Q|. With the root, the actor strays
     about as far as the demonstrator's own actions vary, which is where the critic has evidence.
     """
-    return DISTANCE_WEIGHT * slope * _distance(chosen, shown, rows)
+    return DISTANCE_WEIGHT * slope * rows.float().mean() * _distance(chosen, shown, rows)
 
 
 def _distance(chosen: Tensor, shown: Tensor, rows: Tensor) -> Tensor:
     check_same_shape(chosen=chosen, shown=shown)
-    shares = rows.float()
-    squares = (shares * (chosen - shown).square()).sum() / shares.sum().clamp(min=1)
-    return shares.mean() * (squares + _SMALLEST_DISTANCE**2).sqrt()
+    return (_mean_over(rows, (chosen - shown).square()) + _SMALLEST_DISTANCE**2).sqrt()
+
+
+def _mean_over(rows: Tensor, values: Tensor) -> Tensor:
+    return (rows.float() * values).sum() / rows.float().sum().clamp(min=1)
 
 
 def unsquashed(actions: Tensor, n_amounts: int) -> Tensor:
@@ -50,9 +52,13 @@ def unsquashed(actions: Tensor, n_amounts: int) -> Tensor:
 
 
 def likelihood_loss(log_probs: Tensor, rows: Tensor, advantage_std: Tensor | float) -> Tensor:
-    """For a stochastic actor: as if each shown action had been drawn, with a fixed advantage."""
+    """For a stochastic actor: as if each shown action had been drawn, with a fixed advantage.
+
+    It does not shrink with the demonstrations' share. Standardised advantages pull as hard on the
+    first few of the model's own rows, about which the critic knows least.
+    """
     check_same_shape(log_probs=log_probs, rows=rows)
-    return -LIKELIHOOD_WEIGHT * advantage_std * (rows.float() * log_probs).mean()
+    return -LIKELIHOOD_WEIGHT * advantage_std * _mean_over(rows, log_probs)
 
 
 def amounts_loss(

@@ -38,7 +38,7 @@ def test_amounts():
     modes = torch.tensor([[0.1, 0.0], [0.0, -0.7], [1.0, 1.0], [1.0, 1.0]])
     stds = torch.tensor([0.1, 0.7], requires_grad=True)  # Their root mean square is 0.5.
     loss = imitation.amounts_loss(modes, torch.zeros(4, 2), ROWS, stds, advantage_std=3.0)
-    assert loss.item() == pytest.approx(imitation.AMOUNTS_WEIGHT * 3 / 0.5 * 0.5 * 0.5)
+    assert loss.item() == pytest.approx(imitation.AMOUNTS_WEIGHT * 3 / 0.5 * 0.5)
     assert not loss.requires_grad
 
 
@@ -50,7 +50,7 @@ def test_only_amounts_are_unsquashed_and_bounds_stay_finite():
 def test_likelihood():
     log_probs = torch.tensor([[-1.0], [-3.0], [-50.0], [-60.0]])
     loss = imitation.likelihood_loss(log_probs, ROWS, advantage_std=0.5)
-    assert loss.item() == pytest.approx(imitation.LIKELIHOOD_WEIGHT * 0.5 * 4 / 4)
+    assert loss.item() == pytest.approx(imitation.LIKELIHOOD_WEIGHT * 0.5 * 4 / 2)
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-4, 0), (1e4, 0), (1, -100)])

@@ -12,7 +12,7 @@ def weight(settings):
 
 def _distance(rows, chosen):
     squares = ((chosen - rows.actions[:, : chosen.shape[1]])[: rows.shown] ** 2).sum(1).mean()
-    return rows.shown / len(chosen) * (squares + 1e-8).sqrt()
+    return (squares + 1e-8).sqrt()
 
 
 def distance(rows, chosen, value_of):
@@ -20,16 +20,16 @@ def distance(rows, chosen, value_of):
     steps, at = 1e-7 * torch.eye(chosen.shape[1], dtype=torch.float64), chosen.detach()
     slopes = torch.stack([(value_of(at + step) - value_of(at - step)) / 2e-7 for step in steps])
     slope = (slopes.detach() ** 2).sum(0).mean().sqrt()
-    return 3 * slope * _distance(rows, chosen)
+    return 3 * slope * rows.shown / len(chosen) * _distance(rows, chosen)
 
 
 def amounts(rows, normal, unit):
     slope = unit / (normal.scale.detach() ** 2).mean().sqrt()
-    return slope * _distance(rows, normal.loc[:, 0].tanh())
+    return 1.5 * slope * _distance(rows, normal.loc[:, 0].tanh())
 
 
 def likelihood(rows, log_chances, unit):
-    return -2 * unit * log_chances[: rows.shown].sum() / len(log_chances)
+    return -3 * unit * log_chances[: rows.shown].mean()
 
 
 def unsquash(amounts):
