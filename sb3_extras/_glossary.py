@@ -18,7 +18,7 @@ _OF_MODELS = {
     "tau": "how far a target network moves to its own at a time. 1 copies it.",
     "gamma": "the discount.",
     "train_freq": 'steps of all envs between bursts of updates, or a pair such as (1, "episode").',
-    "gradient_steps": "updates per burst. -1 makes one for each transition collected since the last.",
+    "gradient_steps": "updates per burst. -1 makes one for each new transition.",
     "replay_buffer_class": "another buffer, such as `HerReplayBuffer`.",
     "replay_buffer_kwargs": "further arguments for the buffer.",
     "optimize_memory_usage": "whether consecutive transitions share an observation in memory.",

@@ -168,7 +168,7 @@ class Persistence(OffPolicyAlgorithm):
     def load_replay_buffer(self, path: Target, truncate_last_traj: bool = True) -> None:
         """Takes stock buffers too, and buffers filled by another number of envs.
 
-        :param truncate_last_traj: whether its last episode counts as cut off, as it is in a new env.
+        :param truncate_last_traj: whether its last episode counts as cut off, as in a new env.
         """
         with reading(path, "pkl") as file:
             loaded = unpickle(file, path)

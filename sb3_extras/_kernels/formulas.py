@@ -74,6 +74,8 @@ def _tanh_gelu_backward(gradient: Vector, x: Vector) -> Vector:
 
 
 FORMULAS: Formulas = ARITHMETIC | {
+    "addcmul": lambda a, b, c: a + b * c,
+    "addcmul + relu": lambda a, b, c: at_least(a + b * c, 0),
     "abs": lambda x: abs(x),
     "sign": _sign,
     "floor": lambda x: x.call("floor"),

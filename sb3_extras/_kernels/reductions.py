@@ -1,4 +1,4 @@
-"""Sums, extremes and LayerNorm, along the middle axis of contiguous floats."""
+"""Sums and extremes, along the middle axis of contiguous floats."""
 
 import numpy as np
 
@@ -62,64 +62,4 @@ def scan(job: Reduction, share: int, shares: int) -> int:
                 better = (not value <= best) & (best == best)
                 best, position = value if better else best, i if better else position
             job.out[outer * inner + j] = position if mode >= ARGMAX else sign * best
-    return GO_ON
-
-
-class LayerNorm(Struct):
-    rows: int
-    width: int
-    epsilon: float
-    source: Pointer
-    gain: Pointer
-    shift: Pointer
-    out: Pointer
-    mean: Pointer
-    inverse_std: Pointer
-
-
-def normalize_rows(job: LayerNorm, share: int, shares: int) -> int:
-    width, part = job.width, np.float32(1 / job.width)
-    for i in range(job.rows * share // shares, job.rows * (share + 1) // shares):
-        values, out = at(job.source, i * width), at(job.out, i * width)
-        mean = variance = np.float32(0)
-        for j in range(width):
-            mean += values[j]
-        mean *= part
-        for j in range(width):
-            variance += (values[j] - mean) * (values[j] - mean)
-        scale = np.float32(1) / np.sqrt(variance * part + np.float32(job.epsilon))
-        for j in range(width):
-            out[j] = (values[j] - mean) * scale * job.gain[j] + job.shift[j]
-        job.mean[i], job.inverse_std[i] = mean, scale
-    return GO_ON
-
-
-class LayerNormBackward(Struct):
-    rows: int
-    width: int
-    gradient: Pointer
-    source: Pointer
-    mean: Pointer
-    inverse_std: Pointer
-    gain: Pointer
-    source_gradient: Pointer
-    gain_gradient: Pointer
-
-
-def normalize_rows_backward(job: LayerNormBackward, share: int, shares: int) -> int:
-    width, part, gain = job.width, np.float32(1 / job.width), job.gain
-    for j in range(width):
-        job.gain_gradient[j] = 0
-    for i in range(job.rows):
-        values, gradient = at(job.source, i * width), at(job.gradient, i * width)
-        mean, scale, out = job.mean[i], job.inverse_std[i], at(job.source_gradient, i * width)
-        level = slope = np.float32(0)
-        for j in range(width):
-            weighted = gradient[j] * (values[j] - mean) * scale
-            job.gain_gradient[j] += weighted
-            level += gradient[j] * gain[j]
-            slope += weighted * gain[j]
-        level, slope = level * part, slope * part * scale
-        for j in range(width):
-            out[j] = (gradient[j] * gain[j] - level - (values[j] - mean) * slope) * scale
     return GO_ON

@@ -9,7 +9,7 @@ from sb3_extras._kernels.lanes import at, load, load_up_to, repeat, store_up_to
 from sb3_extras._kernels.processor import WIDTH
 from sb3_extras._kernels.program import GO_ON
 from sb3_extras._kernels.struct import Pointer, Struct
-from sb3_extras._kernels.vector_math import Vector, at_least, exp, log
+from sb3_extras._kernels.vector_math import at_least, exp, log, on_lanes
 
 SHORTEST_ROW = 32  # No less than `WIDTH`.
 
@@ -24,15 +24,8 @@ class Softmax(Struct):
     takes_log: bool
 
 
-def _formula(formula: Any) -> Any:
-    def emit(builder: Any, a: Any, b: Any) -> Any:
-        return formula(Vector(builder, a, a.type), Vector(builder, b, b.type)).value
-
-    return lanes.operation(0)(emit)
-
-
-_larger, _minus, _over = map(_formula, (at_least, lambda a, b: a - b, lambda a, b: a / b))
-_exp_of_gap, _minus_log = _formula(lambda a, b: exp(a - b)), _formula(lambda a, b: a - log(b))
+_larger, _minus, _over = map(on_lanes, (at_least, lambda a, b: a - b, lambda a, b: a / b))
+_exp_of_gap, _minus_log = on_lanes(lambda a, b: exp(a - b)), on_lanes(lambda a, b: a - log(b))
 
 
 @lanes.operation(types.float32)

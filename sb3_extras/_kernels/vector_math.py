@@ -9,7 +9,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from sb3_extras._kernels.lanes import call_llvm
+from sb3_extras._kernels.lanes import call_llvm, operation
 
 _LN2_HIGH = 0.693359375  # So few digits that its whole multiples are exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -164,3 +164,12 @@ def normal_cdf(x: Vector) -> Vector:
     terms = (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
     tail = 0.5 * t * _polynomial(t, terms) * exp(-0.5 * x * x)
     return where(x < 0, tail, 1 - tail)
+
+
+def on_lanes(formula: Callable[[Vector, Vector], Vector]) -> Any:
+    """A formula of two operands as a kernel function."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return formula(Vector(builder, a, a.type), Vector(builder, b, b.type)).value
+
+    return operation(0)(emit)

@@ -67,7 +67,8 @@ def categorical_losses(
 ) -> tuple[Tensor, Tensor]:
     """As `critic_losses`, with cross-entropies. The errors are those of the means."""
     check_same_shape(logits=logits[0], target=target)
-    entropies = [-(target * each.log_softmax(dim=1)).sum(dim=1) for each in logits]
-    means = torch.stack([each.detach().softmax(dim=1) @ atoms for each in logits], dim=1)
+    logs = [each.log_softmax(dim=1) for each in logits]
+    entropies = [-(target * each).sum(dim=1) for each in logs]
+    means = torch.stack([each.detach().exp() @ atoms for each in logs], dim=1)
     errors = (means - (target @ atoms)[:, None]).abs().amax(dim=1, keepdim=True)
     return torch.stack(entropies, dim=1).sum(dim=1, keepdim=True), errors

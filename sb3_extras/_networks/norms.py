@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 _MOMENTUM, _EPSILON = 0.05, 1e-5
 
@@ -31,12 +32,9 @@ class BatchNorm(nn.Module):
         if not self.fitting:
             scale = self.weight * (self.variance + _EPSILON).rsqrt()
             return torch.addcmul(self.bias - self.mean * scale, inputs, scale)
-        mean = inputs.mean(dim=0)
-        centred = inputs - mean
-        variance = (centred * centred).mean(dim=0)
-        self.mean.lerp_(mean.detach(), _MOMENTUM)
-        self.variance.lerp_(variance.detach(), _MOMENTUM)
-        return torch.addcmul(self.bias, centred, self.weight * (variance + _EPSILON).rsqrt())
+        return functional.batch_norm(
+            inputs, self.mean, self.variance, self.weight, self.bias, True, _MOMENTUM, _EPSILON
+        )
 
 
 def batch_norms(network: nn.Module) -> list[BatchNorm]:

@@ -110,6 +110,9 @@ class Builder:
             self._bytes[out.memory] = source, source.memory.version
         return out
 
+    def rows(self, source: View, width: int) -> View:
+        return self.contiguous(source).reshape(source.size // width, width)
+
     def before_conversion(self, view: View, dtype: torch.dtype) -> View | None:
         """The same items as bytes or truth values, if they were made of those, which are intact."""
         source, version = self._bytes.get(view.memory, (None, 0))
@@ -172,7 +175,10 @@ class Builder:
             raise NoKernel
         (rows, depth), columns = left.shape, right.shape[1]
         by_rows = left.strides[1] == 1 or depth == 1
-        if not by_rows and bias is None and columns < min(rows, 32):  # Most lanes would be idle.
+        fills_wide_tiles = rows % processor.WIDE_TILE[1] == 0 and min(depth, columns) >= 64
+        could_skip = right.memory.mostly_zeros > left.memory.mostly_zeros and fills_wide_tiles
+        # Turned, it leaves no lanes idle, or skips the zeros of a weight gradient's activations.
+        if not by_rows and bias is None and (columns < min(rows, 32) or could_skip):
             return self.contiguous(self.product(right.transposed(), left.transposed()).transposed())
         if by_rows and (columns < _FEW_COLUMNS or (rows < _FEW_ROWS and right.strides[0] == 1)):
             kernel, skips = "dots", False

@@ -22,6 +22,12 @@ def _scaled(b: Builder, x: Operand, factor: float) -> Operand:
     return x if factor == 1 else b.map("mul", x, factor)
 
 
+def _add_product(b: Builder, x: View, y: View, z: View, factor: float) -> View:
+    if b.precision == FLOAT:
+        return b.map("addcmul", x, y, _scaled(b, z, factor))
+    return b.map("add", x, _scaled(b, b.map("mul", y, z), factor))
+
+
 def _divide(b: Builder, x: View, y: Operand, rounding: str | None = None) -> View:
     if rounding:
         raise NoKernel
@@ -96,7 +102,7 @@ RULES: dict[str, Rule] = {name: _formula(name) for name in _SAME_NAME.split()} |
     "add": lambda b, x, y, alpha: b.map("add", x, _scaled(b, y, alpha)),
     "sub": lambda b, x, y, alpha: b.map("sub", x, _scaled(b, y, alpha)),
     "rsub": lambda b, x, y, alpha: b.map("sub", y, _scaled(b, x, alpha)),
-    "addcmul": lambda b, x, y, z, value: b.map("add", x, _scaled(b, b.map("mul", y, z), value)),
+    "addcmul": _add_product,
     "div": _divide,
     "reciprocal": lambda b, x: b.map("div", 1, x),
     "pow": _power,

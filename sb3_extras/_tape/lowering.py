@@ -160,8 +160,8 @@ class _Lowering:
             elif results[0].dtype == torch.int64 and values.dtype == FLOAT:
                 values = b.exactly_as(values, torch.int64)
             self._assign_all(node.written or node.results, values)
-        elif name in rules.IMAGES and inputs[0].dtype == FLOAT:
-            self._assign_all(node.results, rules.IMAGES[name](b, *_all_arguments(node)))
+        elif name in rules.LAYERS and inputs[0].dtype == FLOAT:
+            self._assign_all(node.results, rules.LAYERS[name](b, *_all_arguments(node)))
         else:
             raise NoKernel
 

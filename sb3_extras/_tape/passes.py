@@ -39,10 +39,10 @@ def _is_zero(view: View) -> bool:
 
 
 def _with_fused_gates(steps: list[Step]) -> list[Step]:
-    """A product does the ReLU after it, or the ReLU's backward, while its sums are in registers."""
+    """A step does the ReLU after it, and a product its backward, on sums still in registers."""
     uses, dropped = _uses(steps), set()
     for position, step in enumerate(steps):
-        if step.kind not in ("product", "convolution"):
+        if step.kind not in ("product", "convolution", "norm") and step.label != "addcmul":
             continue
         if len(users := uses[step.outputs[0].memory]) != 2:
             continue
@@ -63,7 +63,7 @@ def _with_fused_gates(steps: list[Step]) -> list[Step]:
             step.options["relu"], step.label = True, f"{step.label} + relu"
         else:
             continue
-        step.outputs = [follower.outputs[0].reshape(*out.shape)]
+        step.outputs = [follower.outputs[0].reshape(*out.shape), *step.outputs[1:]]
         dropped.add(follower)
     return [step for step in steps if step not in dropped]
 

@@ -128,22 +128,6 @@ def _index(step: Step, places: Places) -> Plan:
     return Plan(Call(copying.move_by_index, job), refuse)
 
 
-def _layer_norm(step: Step, places: Places) -> Plan:
-    names = "source gain shift out mean inverse_std"
-    job = reductions.LayerNorm(
-        **places.addresses(names, step.inputs + step.outputs), **step.options
-    )
-    job.rows, job.width = step.inputs[0].shape
-    return Plan(Call(reductions.normalize_rows, job, step.inputs[0].size // ITEMS_PER_THREAD))
-
-
-def _layer_norm_backward(step: Step, places: Places) -> Plan:
-    names = "gradient source mean inverse_std gain source_gradient gain_gradient"
-    job = reductions.LayerNormBackward(**places.addresses(names, step.inputs + step.outputs))
-    job.rows, job.width = step.inputs[0].shape
-    return Plan(Call(reductions.normalize_rows_backward, job))
-
-
 def _softmax(step: Step, places: Places) -> Plan:
     job = softmax.Softmax(**places.addresses("source out", step.inputs + step.outputs))
     (job.rows, job.width), job.takes_log = step.inputs[0].shape, step.label == "log_softmax"
@@ -166,10 +150,9 @@ PLANS: dict[str, Callable[[Step, Places], Plan]] = {
     "reduce": _reduce,
     "product": _product,
     "index": _index,
-    "layer_norm": _layer_norm,
-    "layer_norm_backward": _layer_norm_backward,
     "softmax": _softmax,
     "python": _python,
     "own": _own,
     "convolution": _own,
+    "norm": _own,
 }

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from sb3_extras._kernels import softmax
-from sb3_extras._tape import convolutions, elementwise_rules, pooling
-from sb3_extras._tape.builder import FLOAT, Builder, NoKernel, Operand, Step
+from sb3_extras._tape import convolutions, elementwise_rules, norms, pooling
+from sb3_extras._tape.builder import FLOAT, Builder, NoKernel, Operand
 from sb3_extras._tape.elementwise_rules import Rule
 from sb3_extras._tape.memory import View
 
@@ -70,7 +70,7 @@ def _norm(b: Builder, x: View, order: float, dims: Dims, *_: Any) -> View:
 def _softmax(name: str) -> Rule:
     def rule(b: Builder, x: View, dim: int, _: bool) -> View:
         if x.shape and dim in (-1, len(x.shape) - 1) and x.shape[-1] >= softmax.SHORTEST_ROW:
-            rows = _rows(b, x, x.shape[-1])
+            rows = b.rows(x, x.shape[-1])
             return b.compute("softmax", name, View.temporary(x.shape, FLOAT), [rows])
         shifted = b.map("sub", x, b.reduce("max", x, [dim]))
         powers = b.map("exp", shifted)
@@ -126,45 +126,6 @@ def _addmm(b: Builder, bias: View, left: View, right: View, beta: float, alpha: 
     if bias.shape == right.shape[1:]:
         return b.product(left, right, bias)
     return b.map("add", b.product(left, right), bias)
-
-
-def _rows(b: Builder, x: View, width: int) -> View:
-    return b.contiguous(x).reshape(x.size // width, width)
-
-
-def _or_filled(b: Builder, values: View | None, value: float, width: int) -> View:
-    return b.contiguous(values or b.constant(value).expand([width]))
-
-
-def _layer_norm(
-    b: Builder, x: View, shape: list[int], gain: View | None, shift: View | None, epsilon: float
-) -> list[View]:
-    width = math.prod(shape)
-    inputs = [_rows(b, x, width), _or_filled(b, gain, 1, width), _or_filled(b, shift, 0, width)]
-    outputs = [View.temporary([size], FLOAT) for size in (x.size, *[x.size // width] * 2)]
-    b.add(Step("layer_norm", "layer_norm", outputs, inputs, {"epsilon": epsilon}))
-    return outputs
-
-
-def _layer_norm_backward(
-    b: Builder,
-    g: View,
-    x: View,
-    shape: list[int],
-    mean: View,
-    scale: View,
-    gain: View | None,
-    *_: Any,
-) -> list[View]:
-    width = math.prod(shape)
-    inputs = [
-        _rows(b, g, width),
-        *map(b.contiguous, (x, mean, scale)),
-        _or_filled(b, gain, 1, width),
-    ]
-    outputs = [View.temporary(x.shape, FLOAT), View.temporary([width], FLOAT)]
-    b.add(Step("layer_norm_backward", "layer_norm_backward", outputs, inputs))
-    return [*outputs, _sum(b, inputs[0], 0)]
 
 
 def _cat(b: Builder, parts: list[View], dim: int) -> View:
@@ -272,15 +233,14 @@ ARITHMETIC: dict[str, Rule] = {
     "addmm": _addmm,
     "mv": lambda b, left, right: b.product(left, right.unsqueeze(1)),
     "dot": lambda b, left, right: b.product(left.unsqueeze(0), right.unsqueeze(1)),
-    "native_layer_norm": _layer_norm,
-    "native_layer_norm_backward": _layer_norm_backward,
     "gather": lambda b, x, dim, index, _: b.gather(x, dim, index),
     "scatter": _scatter,
     "scatter_add": lambda b, x, dim, index, values: b.scatter(x, dim, index, values, adds=True),
 }
 
 # For float32 alone. They may give images in any layout, if the shape is torch's.
-IMAGES: dict[str, Rule] = {
+LAYERS: dict[str, Rule] = {
+    **norms.RULES,
     **pooling.RULES,
     "convolution": convolutions.convolve,
     "convolution_backward": convolutions.convolve_backward,

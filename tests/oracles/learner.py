@@ -49,7 +49,8 @@ class Learner:
         if self.fitting:
             running = mean, variance
             variance, mean = torch.var_mean(values.flatten(0, -2), dim=0, correction=0)
-            for old, new in zip(running, (mean, variance), strict=True):
+            unbiased = values.flatten(0, -2).var(dim=0)
+            for old, new in zip(running, (mean, unbiased), strict=True):
                 old.data = 0.95 * old.data + 0.05 * new.data
         return (values - mean) / (variance + 1e-5).sqrt()
 

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from sb3_extras._kernels import processor
-from sb3_extras._tape import rules
+from sb3_extras._tape import norms, rules
 from sb3_extras._tape.recorder import record
 from sb3_extras._tape.tape import Tape
 from tests.tape.test_ops import OPS, compare, with_gradients
@@ -152,7 +152,7 @@ def test_those_cover_every_rule():
         for function in (*functions, lambda x: F.conv2d(x, x))
         for node in record(lambda f=function: with_gradients(f)(x) is None or []).nodes
     }
-    assert rules.IMAGES.keys() <= seen
+    assert rules.LAYERS.keys() - norms.RULES.keys() <= seen
 
 
 def test_nan_and_infinity_win_a_window_as_in_torch():

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from sb3_extras._kernels import processor
-from sb3_extras._tape import rules
+from sb3_extras._tape import norms, rules
 from sb3_extras._tape.recorder import record
 from sb3_extras._tape.tape import Tape
 
@@ -107,6 +107,8 @@ OPS = {str(layer): lambda x, y, layer=layer: layer(x) for layer in ACTIVATIONS} 
     "losses": lambda x, y: F.mse_loss(x, y) + F.smooth_l1_loss(x, y, beta=0.5, reduction="none"),
     "huber": lambda x, y: F.huber_loss(x, y, delta=2) + F.huber_loss(y, x, reduction="none"),
     "layer norm": lambda x, y: F.layer_norm(x, x.shape[1:], y[0], y[-1], eps=0.1),
+    "norm and relu": lambda x, y: F.layer_norm(x, x.shape[1:], y[0], y[-1], eps=0.1).relu(),
+    "addcmul and relu": lambda x, y: torch.addcmul(y[0], x, y[-1]).relu(),
     "bare layer norm": lambda x, y: F.layer_norm(x, x.shape[-1:], eps=0.1),
     "pieces": lambda x, y: F.pad(x[..., ::2], (1, 2), value=3).square().sum(-1) + y[..., -1],
     "gather": lambda x, y: x.gather(0, y.argmax(0, keepdim=True)),
@@ -127,17 +129,35 @@ def test_an_op_and_its_gradients(name, shape, first, second):
     compare(function, x.requires_grad_(), y.requires_grad_(), atol=2e-4)
 
 
+@pytest.mark.parametrize("has_parts", [True, False])
+@few
+@given(st.sampled_from([3, 16, 70]), lengths, st.sampled_from(LAYOUTS[:-1]))
+def test_batch_norm_with_its_gradients_and_running_statistics(has_parts, rows, width, layout):
+    (view, x), (gain, shift, mean, variance) = laid_out([rows, width], layout), torch.ones(4, width)
+    parts = [each.clone().requires_grad_() for each in (gain, shift)] if has_parts else []
+
+    def run(mean, variance, *inputs):
+        def normed(x, *parts):
+            return F.batch_norm(view(x), mean, variance, *parts, training=True, eps=0.1).relu()
+
+        return with_gradients(normed)(*inputs)
+
+    tape = compare(run, mean.clone(), variance.clone(), x.requires_grad_(), *parts, atol=2e-4)
+    assert "batch_norm + relu" in [step.label for step in tape.steps]
+
+
 def test_those_cover_every_rule():
     x, y = torch.ones(2, 3, 4, requires_grad=True), torch.ones(2, 3, 4, requires_grad=True)
     functions = [*map(with_gradients, OPS.values()), *WRITES.values()]
     functions.append(with_gradients(lambda x, y: F.linear(x[0], y[0], y[1, :, 0])))
+    functions.append(with_gradients(lambda x, y: F.batch_norm(x[0], None, None, training=True)))
     seen = {
         node.op.overloadpacket.__name__.removesuffix("_")
         for function in functions
         for node in record(lambda f=function: f(x * 1, y * 1) is None or []).nodes
         if hasattr(node.op, "overloadpacket")
     }
-    assert {*rules.ARITHMETIC, *rules.MOVES} - seen == set()
+    assert {*rules.ARITHMETIC, *rules.MOVES, *norms.RULES} - seen == set()
 
 
 def shift(x, y):
