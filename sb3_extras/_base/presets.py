@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gymnasium import spaces
+from stable_baselines3.common.torch_layers import NatureCNN
 
 from sb3_extras._base.keywords import Constructor
 from sb3_extras._checks import check_choice
@@ -77,12 +78,12 @@ def _left_open(values: Values, given: Values) -> Values:
 def _policy_options(values: Values, given: Values) -> Values:
     own_networks = given.get("networks") or {}
     ruled_out = {name: part in own_networks for name, part in NORM_OPTIONS.items()}
-    if given.get("net_arch") == []:
+    has_stock_cnn = given.get("features_extractor_class") is NatureCNN
+    if given.get("net_arch", [] if has_stock_cnn else None) == []:
         ruled_out = dict.fromkeys(NORM_OPTIONS, True)
     ruled_out["batch_norm"] |= bool(given.get("layer_norm"))
     ruled_out["layer_norm"] |= bool(given.get("batch_norm"))
     ruled_out["fit_atoms"] = given.get("n_atoms") == 1 or bool(given.keys() & {"v_min", "v_max"})
-    ruled_out["features_extractor_kwargs"] = "features_extractor_class" in given
     options = {key: value for key, value in values.items() if not ruled_out.get(key)} | given
     if "unit_weights" not in given and not any(map(options.get, NORM_OPTIONS)):
         options.pop("unit_weights", None)

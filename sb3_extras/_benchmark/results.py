@@ -68,6 +68,7 @@ class Result:
     steps: list[int]
     seconds: list[float]
     returns: list[float]
+    training_return: float | None = None  # of the last training episodes; early files lack it
 
     @property
     def score(self) -> float:
@@ -139,6 +140,8 @@ def _flaws(result: Result, path: Path) -> Iterator[str]:
             yield f"`{name}` is not a list of finite numbers"
     if not is_figure(result.random_return):
         yield "`random_return` is not a finite number"
+    if not (result.training_return is None or is_figure(result.training_return)):
+        yield "`training_return` is not a finite number"
     if not len(result.steps) == len(result.seconds) == len(result.returns):
         yield "`steps`, `seconds` and `returns` differ in length"
     if result.steps != sorted(set(result.steps)) or result.steps[-1] != run.steps:

@@ -27,6 +27,7 @@ class MlpPolicy(ExtrasPolicy, DQNPolicy):
     :param v_min: the lowest atom, -10 by default.
     :param v_max: the highest atom, 10 by default.
     :param net_arch: the hidden layers' widths.
+    :param layer_norm: whether each hidden layer has a LayerNorm, the default CNN's too.
     :param fit_atoms: whether the atoms follow the returns in the buffer, in place of those two.
     """
 
@@ -70,10 +71,14 @@ class MlpPolicy(ExtrasPolicy, DQNPolicy):
         self.v_min, self.v_max = v_min, v_max
         if isinstance(net_arch, dict):
             raise ValueError(f"PERDQN has one network, so net_arch must be a list, not {net_arch}")
-        extractor = kwargs.get("features_extractor_class", self._default_extractor)
+        chosen = kwargs.get("features_extractor_class")
+        extractor = chosen or self._default_extractor
         if net_arch is None:  # These two end in a hidden layer of their own.
             net_arch = [] if extractor in (NatureCNN, FrameCNN) else [128, 128]
-        if layer_norm and not net_arch:
+        if layer_norm and extractor in (NatureCNN, FrameCNN) and chosen is not NatureCNN:
+            given = kwargs.get("features_extractor_kwargs") or {}
+            kwargs["features_extractor_kwargs"] = {"layer_norm": True} | given
+        elif layer_norm and not net_arch:
             raise ValueError("layer_norm would have no effect: net_arch has no hidden layer")
         super().__init__(observation_space, action_space, lr_schedule, net_arch, *args, **kwargs)
         self._start_at_unit_length()

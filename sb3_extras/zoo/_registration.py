@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import gymnasium as gym
-
 from sb3_extras._algorithms import ALGORITHMS, SETTINGS_FOLDER
+from sb3_extras._input.errors import InputError
+from sb3_extras._input.games import add_games_named_in
 from sb3_extras.zoo._search_spaces import CONVERTERS, SAMPLERS
 
 if TYPE_CHECKING:
@@ -60,15 +60,10 @@ def add_to_tables() -> None:
 
 
 def add_named_games(arguments: list[str]) -> None:
-    """MinAtar's ids need a call, and its import is slow, so they are added only for its games."""
-    if not any("MinAtar/" in each for each in arguments) or "MinAtar/Breakout-v0" in gym.registry:
-        return
     try:
-        importlib.import_module("minatar.gym").register_envs()
-    except ModuleNotFoundError as error:
-        argparse.ArgumentParser("sb3-extras", usage=argparse.SUPPRESS).error(
-            f'{error}. For MinAtar, run in a clone of sb3-extras: pip install ".[minatar]"'
-        )
+        add_games_named_in(" ".join(arguments))
+    except InputError as error:
+        argparse.ArgumentParser("sb3-extras", usage=argparse.SUPPRESS).error(str(error))
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """The results here are made up, so that every figure in the report can be worked out by hand."""
 
+import dataclasses
 import shutil
 from pathlib import Path
 
@@ -157,3 +158,10 @@ def test_the_five_mujoco_envs_stand_beside_the_published_agents(tmp_path):
 def test_other_envs_or_budgets_are_not_put_beside_them(tmp_path, envs, steps):
     study = load_study(save(tmp_path, on_mujoco([1] * envs, steps)))
     assert published.comparable(study.tasks) == []
+
+
+def test_minatar_s_training_returns_stand_beside_the_published_dqn(tmp_path):
+    results = seeds("per_dqn", [0, 0, 90], env="MinAtar/Breakout-v0")[:3]
+    trained = [dataclasses.replace(r, training_return=10 + 3 * r.run.seed) for r in results[:2]]
+    page = report(save(tmp_path, [*trained, results[2]]))
+    assert "| MinAtar/Breakout-v0 | per_dqn | 300 | 10.0, 13.0 | 11.5 | 9 | 10 |" in page

@@ -120,3 +120,10 @@ def test_dict_observations_need_no_policy_in_the_suite(load, models):
     (run,) = load("envs: {Bits-v0: {steps: 8, seeds: 1, evaluations: 1, algorithms: dqn}}")
     assert train(run).steps == [8]
     assert type(models[-1].policy) is DQN.policy_aliases["MultiInputPolicy"]
+
+
+def test_the_training_return_is_that_of_the_last_episodes(run, models):
+    result = train(dataclasses.replace(run, settings={**run.settings, "stats_window_size": 2}))
+    returns = models[-1].get_env().envs[0].get_episode_rewards()
+    assert len(returns) > 2
+    assert result.training_return == pytest.approx(sum(returns[-2:]) / 2, rel=1e-5)

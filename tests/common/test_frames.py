@@ -185,3 +185,21 @@ def test_it_learns_where_a_dot_is():
     for seed in range(50):
         rewards.append(env.step(model.predict(env.reset(seed=seed)[0], deterministic=True)[0])[1])
     assert np.mean(rewards) >= 0.9
+
+
+@each_class
+@pytest.mark.parametrize("space", [frames((10, 10, 4)), frames((1, 36, 36), np.uint8), SMALL_DICT])
+def test_the_strong_preset_takes_frames(cls, space):
+    model = build(cls, space, preset="strong").learn(12)
+    assert model.active_backend == "fused" and model._n_updates
+
+
+@pytest.mark.parametrize(
+    ("options", "norms"), [({}, 1), ({"features_extractor_class": NatureCNN}, 0)]
+)
+def test_the_preset_normalises_the_hidden_layer_of_a_default_cnn(options, norms, tmp_path):
+    env = Random(observations=frames((1, 36, 36), np.uint8))
+    model = PERDQN("CnnPolicy", env, preset="strong", buffer_size=10, policy_kwargs=options)
+    model.policy.save(tmp_path / "policy.pt")
+    for policy in (model.policy, type(model.policy).load(tmp_path / "policy.pt")):
+        assert sum(isinstance(each, nn.LayerNorm) for each in policy.q_net.modules()) == norms

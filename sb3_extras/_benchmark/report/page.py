@@ -49,6 +49,11 @@ Mean returns after {steps:,} steps. The score is their mean on the scale of the 
 a random policy is 0 and TD3 after 1M steps is 1. The published figures were not measured here. They
 are from the authors' result files: {credits}."""
 
+_MINATAR = """\
+Mean returns over each seed's last training episodes, 100 by default, with exploration. DQN's were
+not measured here. They are read from the plots of Young and Tian (arXiv 1903.03176), so they are
+rough, and Seaquest's rules have changed since."""
+
 _CHECKS = """\
 A score is one seed's mean return over the final episodes. A check passes if the median of its
 scores reaches the bar."""
@@ -59,6 +64,7 @@ def render(study: Study, pairs: list[Comparison], threshold: float) -> str:
     if study.tasks:
         blocks += [_METHOD, *_mixed_processors(study), *_pair_sections(pairs, threshold)]
         blocks += _published_section(published.comparable(study.tasks))
+        blocks += _minatar_section(study.tasks)
         blocks += ["## Learning curves", _CURVES.format(threshold=threshold)]
         blocks += ["## Scores by env", _FINALS.format(threshold=threshold)]
         for task in study.tasks:
@@ -140,6 +146,18 @@ def _published_section(tasks: list[Task]) -> list[str]:
     ]
     text = _PUBLISHED.format(steps=steps, credits=published.CREDITS)
     return ["## Beside published agents", text, _table(["Agent", *envs, "Score"], rows)]
+
+
+def _minatar_section(tasks: list[Task]) -> list[str]:
+    rows = []
+    for task in (task for task in tasks if task.env in published.MINATAR_DQN):
+        for name, entry in task.entries.items():
+            if own := [r.training_return for r in entry.results if r.training_return is not None]:
+                figures = ", ".join(f"{each:.1f}" for each in own), f"{np.mean(own):.1f}"
+                dqn = map(str, published.MINATAR_DQN[task.env])
+                rows.append([_text(task.env), _text(name), f"{task.steps:,}", *figures, *dqn])
+    header = ["Game", "Agent", "Frames", "Seeds", "Mean", "DQN, 1M frames", "DQN, 5M frames"]
+    return ["## Beside published DQN", _MINATAR, _table(header, rows)] if rows else []
 
 
 def _pair_row(pair: Comparison) -> list[str]:

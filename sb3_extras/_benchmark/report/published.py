@@ -1,4 +1,4 @@
-"""The returns that other agents' authors have published on five MuJoCo envs."""
+"""The returns that other agents' authors have published on MuJoCo and MinAtar."""
 
 import csv
 import functools
@@ -19,6 +19,14 @@ SCALE = {
     "Walker2d-v4": (3, 3_946),
     "Ant-v4": (-70, 3_942),
     "Humanoid-v4": (120, 5_165),
+}
+# DQN's training return after 1M and 5M frames, read from the plots of arXiv 1903.03176.
+MINATAR_DQN = {
+    "MinAtar/Asterix-v0": (7, 17),
+    "MinAtar/Breakout-v0": (9, 10),
+    "MinAtar/Freeway-v0": (48, 50),
+    "MinAtar/Seaquest-v0": (1, 20),
+    "MinAtar/SpaceInvaders-v0": (33, 44),
 }
 
 

@@ -18,6 +18,7 @@ from sb3_extras._benchmark.results import FIRST_EPISODE_SEED, Run, is_figure
 from sb3_extras._benchmark.runs.model import OWN_KEYS
 from sb3_extras._benchmark.runs.settings import merge, plain, zoo_settings
 from sb3_extras._input.errors import InputError, inside
+from sb3_extras._input.games import add_games_named_in
 from sb3_extras._input.names import choose, mapping, spelling, unique
 from sb3_extras._input.settings import Settings, check_sizes, check_switches, count
 from sb3_extras._input.yaml_file import read_yaml
@@ -82,6 +83,7 @@ def load_suite(suite: str) -> Suite:
     with inside(suite):
         top = mapping(read_yaml(path), (*_SHARED_KEYS, *_COMPARISON_KEYS, "checks"), "key")
         top = {**_SHARED_DEFAULTS, **top}
+        add_games_named_in(str(top))
         return _checks(top) if "checks" in top else _comparison(top)
 
 

@@ -55,6 +55,7 @@ def train(run: Run) -> Result:
         returns = policy_returns(model, envs, run.first_episode_seed)
         at_random = random_returns(envs[: run.final_episodes], run.first_episode_seed)
         curve.record(run.steps, seconds, returns[: run.episodes])
+        trained = [episode["r"] for episode in model.ep_info_buffer or ()]
         return Result(
             run=run,
             machine=machine,
@@ -64,6 +65,7 @@ def train(run: Run) -> Result:
             steps=curve.steps,
             seconds=curve.seconds,
             returns=curve.returns,
+            training_return=_rounded(statistics.fmean(trained)) if trained else None,
         )
 
 
