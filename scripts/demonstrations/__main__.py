@@ -29,7 +29,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results/demonstrations"))
     parser.add_argument("--envs", nargs="*", choices=TASKS, default=[*TASKS])
-    parser.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2], help="none only reports")
+    parser.add_argument("--seeds", nargs="*", type=int, default=[3, 4, 5], help="none only reports")
     options = parser.parse_args()
     torch.set_num_threads(1)
     has_d3rlpy, machine = importlib.util.find_spec("d3rlpy"), describe_machine()

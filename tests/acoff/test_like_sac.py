@@ -40,7 +40,8 @@ def test_the_actor_predicts_as_the_model_does(actions):
     model = small(ACOff, Random(actions))
     for states in (STATES.numpy(), STATES[0].numpy()):
         expected, _ = model.predict(states, deterministic=True)
-        np.testing.assert_array_equal(model.actor.predict(states, deterministic=True)[0], expected)
+        chosen, _ = model.actor.predict(states, deterministic=True)
+        np.testing.assert_allclose(chosen, expected, atol=1e-6)  # The model's is fused.
     assert actions.contains(model.actor.predict(STATES[0].numpy())[0][()])
 
 

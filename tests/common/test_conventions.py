@@ -150,8 +150,10 @@ def our_classes():
 def test_every_override_takes_the_arguments_of_sb3_s_method():
     differing, compared = [], 0
     for cls in our_classes():
+        unmatched = vars(cls).keys() - {"__init__"}  # SB3's own overrides may rename an argument.
         for base in (b for b in cls.__mro__ if b.__module__.startswith("stable_baselines3")):
-            for name in vars(cls).keys() & vars(base).keys() - {"__init__"}:
+            for name in unmatched & vars(base).keys():
+                unmatched.remove(name)
                 if not inspect.isroutine(vars(base)[name]):
                     continue
                 ours, theirs = (inspect.signature(getattr(c, name)).parameters for c in (cls, base))
