@@ -3,14 +3,29 @@
 from gymnasium import spaces
 
 from sb3_extras._base.presets import Values
+from sb3_extras._spaces import by_key
 
 
 def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
-    return {
+    options = {"layer_norm": True, "n_atoms": 51, "fit_atoms": True, "averaged": True}
+    values: Values = {
         "learning_rate": 1e-3,
-        "train_freq": 2,
         "tau": 0.01,
         "target_update_interval": 2,
         "normalize_observations": "auto",
-        "policy_kwargs": {"layer_norm": True, "n_atoms": 51, "fit_atoms": True, "averaged": True},
+        "policy_kwargs": options,
+    }
+    if isinstance(observations, spaces.Discrete):  # Atoms blur a table's small action gaps.
+        return values | {"policy_kwargs": {"layer_norm": True, "averaged": True}}
+    if not any(len(part.shape or ()) == 3 for part in by_key(observations).values()):
+        return values
+    return values | {
+        "buffer_size": 100_000,
+        "learning_starts": 2_000,
+        "batch_size": 32,
+        "train_freq": 4,
+        "tau": 0.1,
+        "target_update_interval": 16,
+        "exploration_final_eps": 0.01,
+        "policy_kwargs": options | {"unit_weights": True},
     }

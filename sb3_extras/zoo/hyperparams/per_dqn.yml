@@ -49,20 +49,16 @@ LunarLander-v3:
   exploration_final_eps: 0.02
   policy_kwargs: {dueling: true}
 
-# Carried over from the MinAtar paper's DQN, with Adam. The games have no time limit, and a
-# submarine that stays at the surface would never end an evaluation.
+# Tuned, as one setting for the five games. They have no time limit, and a submarine that stays at
+# the surface would never end an evaluation.
 MinAtar/Asterix-v0: &minatar
   n_timesteps: 1_000_000
   policy: CnnPolicy
   env_kwargs: {max_episode_steps: 10_000}
-  learning_rate: 2.5e-4
-  buffer_size: 100_000
-  learning_starts: 5_000
-  batch_size: 32
-  train_freq: 1
-  target_update_interval: 1_000
-  exploration_fraction: 0.1
-  exploration_final_eps: 0.1
+  preset: strong
+  learning_rate: lin_1e-3
+  gamma: 0.97
+  n_steps: 1
 
 # Carried over: as for Asterix.
 MinAtar/Breakout-v0: *minatar
@@ -75,6 +71,17 @@ MinAtar/Seaquest-v0: *minatar
 
 # Carried over: as for Asterix.
 MinAtar/SpaceInvaders-v0: *minatar
+
+# Carried over from MinAtar, with a lower rate for the larger network: a short run on a CPU.
+PongNoFrameskip-v4:
+  n_timesteps: 300_000
+  policy: CnnPolicy
+  env_wrapper:
+    - stable_baselines3.common.atari_wrappers.AtariWrapper
+  frame_stack: 4
+  preset: strong
+  learning_rate: lin_3e-4
+  gamma: 0.97
 
 # Carried over from the zoo's DQN settings.
 atari:
