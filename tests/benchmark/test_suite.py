@@ -6,6 +6,7 @@ import pytest
 from stable_baselines3 import DQN
 
 from sb3_extras._benchmark.runs import settings
+from sb3_extras._benchmark.runs.settings import zoo_settings
 from sb3_extras._benchmark.runs.suite import load_suite
 from sb3_extras._input.errors import InputError
 
@@ -178,6 +179,16 @@ def test_the_zoos_settings_are_read_without_importing_it():
 )
 def test_built_in_suites_load_with_our_zoo_entries(suite, count):
     assert len({run.file for run in load_suite(suite).runs}) == count
+
+
+@pytest.mark.parametrize(("suite", "count"), [("minatar", 15), ("minatar-ablation", 3)])
+def test_the_suites_for_minatar_have_the_zoo_s_setting(suite, count):
+    runs = [run for run in load_suite(suite).runs if run.name == "per_dqn_strong"]
+    assert len(runs) == count
+    for run in runs:
+        entry = zoo_settings("per_dqn", run.env)
+        del entry["env_kwargs"]
+        assert run.settings == entry
 
 
 def test_stock_gets_the_same_shared_settings_as_ours_in_the_ablation():

@@ -195,7 +195,7 @@ def test_every_entry_builds_a_model_and_says_where_it_is_from(algo):
     stand_ins = {"default": "CartPole-v1" if algo == "per_dqn" else "Pendulum-v1"}
     stand_ins["atari"] = "PongNoFrameskip-v4"
     for name in entries:
-        if name == "atari" and "ale_py" not in sys.modules:
+        if name in ("atari", stand_ins["atari"]) and "ale_py" not in sys.modules:
             continue
         if name.startswith("MinAtar/") and not importlib.util.find_spec("minatar"):
             continue
