@@ -12,17 +12,23 @@ from sb3_extras._base.keywords import Constructor
 from sb3_extras._checks import check_choice
 from sb3_extras._networks.actor_critic import NORM_OPTIONS
 from sb3_extras._networks.policy import ExtrasPolicy
+from sb3_extras._spaces import ActionFormat
 
 Values = dict[str, Any]
 Preset = Callable[[spaces.Space, spaces.Space], Values]  # From observations and actions.
 
 
-def strong_actor_critic() -> Values:
-    """What the actor-critics' strong presets share, for actions with a Box."""
+def has_many_amounts(actions: spaces.Space) -> bool:
+    """With so many, random actions cost a body more than they teach it."""
+    return ActionFormat(actions).n_amounts > 6
+
+
+def strong_actor_critic(actions: spaces.Space) -> Values:
+    """What the actor-critics' strong presets share."""
     return {
         "learning_rate": 5e-4,
         "learning_starts": 500,
-        "random_steps": 0,
+        "random_steps": 0 if has_many_amounts(actions) else None,
         "batch_size": 128,
         "n_steps": 2,
         "normalize_observations": "auto",

@@ -2,13 +2,17 @@
 
 from gymnasium import spaces
 
-from sb3_extras._base.presets import Values, strong_actor_critic
+from sb3_extras._base.presets import Values, has_many_amounts, strong_actor_critic
 from sb3_extras._spaces import ActionFormat
 
 
 def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
-    values = strong_actor_critic() | {"policy_delay": 2, "baseline": "mean"}
     if not ActionFormat(actions).n_amounts:
-        return values | {"n_action_samples": "all" if isinstance(actions, spaces.Discrete) else 8}
+        # With the other values it missed rare rewards that the defaults find.
+        return {"policy_kwargs": {"averaged": True}}
+    values = strong_actor_critic(actions)
+    values |= {"policy_delay": 2, "baseline": "mean", "n_action_samples": 4}
+    if not has_many_amounts(actions):
+        return values | {"learning_rate": 1e-3, "n_steps": 3}
     values["policy_kwargs"]["log_std_init"] = -1.2
-    return values | {"cautious_actor": True, "n_action_samples": 4}
+    return values | {"cautious_actor": True}

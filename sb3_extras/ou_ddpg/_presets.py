@@ -6,4 +6,8 @@ from sb3_extras._base.presets import Values, strong_actor_critic
 
 
 def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
-    return strong_actor_critic() | {"tau": 0.01, "saturation_penalty": 4e-4, "max_grad_norm": None}
+    return strong_actor_critic(actions) | {
+        "tau": 0.01,
+        "saturation_penalty": 4e-4,
+        "max_grad_norm": None,
+    }

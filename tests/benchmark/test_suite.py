@@ -175,7 +175,14 @@ def test_the_zoos_settings_are_read_without_importing_it():
 
 @pytest.mark.parametrize(
     ("suite", "count"),
-    [("quick", 10), ("standard", 140), ("ablation", 90), ("defaults", 60), ("full", 250)],
+    [
+        ("quick", 10),
+        ("standard", 140),
+        ("ablation", 90),
+        ("defaults", 60),
+        ("full", 250),
+        ("strong", 30),
+    ],
 )
 def test_built_in_suites_load_with_our_zoo_entries(suite, count):
     assert len({run.file for run in load_suite(suite).runs}) == count
