@@ -15,5 +15,5 @@ variants:
 
 envs:
   MinAtar/Breakout-v0:
-    steps: 200000
+    steps: 100000
     algorithms: [per_dqn_strong, uniform_replay, repeat_2]
