@@ -29,12 +29,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results/demonstrations"))
     parser.add_argument("--envs", nargs="*", choices=TASKS, default=[*TASKS])
-    parser.add_argument("--seeds", nargs="*", type=int, default=[3, 4, 5], help="none only reports")
+    parser.add_argument(
+        "--seeds", nargs="*", type=int, help="by default each task's; none only reports"
+    )
     options = parser.parse_args()
     torch.set_num_threads(1)
     has_d3rlpy, machine = importlib.util.find_spec("d3rlpy"), describe_machine()
-    for seed in options.seeds:
-        for task in map(TASKS.__getitem__, options.envs):
+    for task in map(TASKS.__getitem__, options.envs):
+        for seed in task.seeds if options.seeds is None else options.seeds:
             data = options.out / task.env / "data.json"
             if (
                 not data.exists()

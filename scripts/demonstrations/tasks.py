@@ -33,6 +33,7 @@ class Task:
     episodes: int  # Of a first look at a snapshot. An offline score has four times as many.
     settings: dict[str, Any] = field(default_factory=dict)  # Of the learners.
     demonstrator_settings: dict[str, Any] = field(default_factory=dict)
+    seeds: tuple[int, ...] = (3, 4, 5)
     expert: Policy | None = None  # The good demonstrator, if that is no trained one.
 
     def dataset_id(self, quality: str) -> str:
@@ -89,7 +90,14 @@ TASKS = {
             online_episodes=2,
             episodes=2,
             settings={"normalize_observations": True, "n_steps": 1},
-            demonstrator_settings={"n_steps": 1, "learning_starts": 1_000},
+            demonstrator_settings={  # With the defaults it often settles on a poor gait.
+                "n_steps": 2,
+                "policy_delay": 2,
+                "baseline": "mean",
+                "n_action_samples": 4,
+                "policy_kwargs": {"net_arch": [128, 128], "averaged": True},
+            },
+            seeds=(6, 7, 8),
         ),
     )
 }
