@@ -86,7 +86,7 @@ def filled_model(
 
 
 @pytest.mark.parametrize(
-    ("cls", "options"), [(cls, each) for cls in CLASSES for each in SHARED] + OWN, ids=str
+    ("cls", "options"), [(cls, each) for cls in CLASSES for each in SHARED] + OWN
 )
 def test_updates_agree(cls, options, monkeypatch):
     options = dict(options)

@@ -87,7 +87,6 @@ def test_unsupported_spaces(cls, env, advice):
         (ACOff, {"log_std_learning_rate": 1e-3, "env": Random()}),
         (ACOff, {"action_noise": NormalActionNoise(0, 1), "env": Random()}),
     ],
-    ids=str,
 )
 def test_an_impossible_argument_is_named_at_construction(cls, options):
     with pytest.raises(ValueError, match=next(iter(options))):
