@@ -90,7 +90,7 @@ TASKS = {
             online_episodes=2,
             episodes=2,
             settings={"normalize_observations": True, "n_steps": 1},
-            demonstrator_settings={  # With the defaults it often settles on a poor gait.
+            demonstrator_settings={  # With the defaults it can settle on a poor gait.
                 "n_steps": 2,
                 "policy_delay": 2,
                 "baseline": "mean",
