@@ -127,14 +127,21 @@ class ActionFormat:
         return not (self.continuous or self.mixed)
 
     @functools.cached_property
+    def _as_rows(self) -> list[np.ndarray]:
+        """For one env, NumPy would spend more on scalars and broadcasting than on the sums."""
+        terms = np.ones(self.size, np.float32), 0.5 * self._width, self._low, self._high
+        return [each[None] for each in terms]
+
+    @functools.cached_property
     def n_amounts(self) -> int:
         """How many entries of a flat action belong to a Box. They come before the choices."""
         return self.size - len(self.choices)
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         if self.continuous:
+            one, half_width, low, high = self._as_rows
             # Rounding can step just outside the bounds.
-            actions = np.minimum(self._low + 0.5 * (actions + 1.0) * self._width, self._high)
+            actions = np.minimum(low + (actions + one) * half_width, high)
         elif self.has_start:
             actions = actions + self.start
         return actions.astype(self.dtype, copy=False).reshape(-1, *self.shape)

@@ -1,6 +1,5 @@
 """From an env's step to the buffer: raw observations, true last ones, masks, and bad values."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,9 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeI
 
 from sb3_extras._acting.exploration import HeldActions
 from sb3_extras._acting.vector_env import SAME_STEP_ADVICE, GymnasiumVecEnv, with_idle_steps
-from sb3_extras._kernels.jit import kernel
+from sb3_extras._kernels.finite import unfit_row
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._spaces import ActionFormat, by_key, shapes_of, without_key
-
-_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
-_FEW = 32  # Python checks this many values sooner than it calls a kernel.
 
 Infos = list[dict[str, Any]]
 
@@ -25,27 +21,6 @@ class UnfitValue(Exception):
 
     def __init__(self, env: int, what: str) -> None:
         super().__init__(f"Env {env} gave a NaN or infinite {what}")
-
-
-@kernel
-def _first_unfit(values: np.ndarray) -> int:
-    for i in range(len(values)):
-        if not abs(values[i]) <= _LARGEST_FLOAT32:
-            return i
-    return -1
-
-
-def unfit_env(values: Any) -> int:
-    """The first env whose values are not all finite in float32, or -1."""
-    if isinstance(values, dict):
-        return max(map(unfit_env, values.values()))
-    if values.dtype.kind != "f":
-        return -1
-    flat = values.ravel()
-    if len(flat) <= _FEW and math.hypot(*flat.tolist()) <= _LARGEST_FLOAT32:
-        return -1
-    position = _first_unfit(flat if flat.itemsize in (4, 8) else flat.astype(np.float64))
-    return position if position < 0 else position * len(values) // len(flat)
 
 
 def _has_masks(env: VecEnv) -> bool:
@@ -109,7 +84,7 @@ class Collector:
         self._statistics_before_step = [(each, vars(each).copy()) for each in moments]
 
     def _refuse_unfit(self, what: str, values: Any, env: int | None = None) -> None:
-        if (unfit := unfit_env(values)) >= 0:
+        if (unfit := unfit_row(values)) >= 0:
             for moments, before in self._statistics_before_step:
                 vars(moments).update(before)
             raise UnfitValue(unfit if env is None else env, what)

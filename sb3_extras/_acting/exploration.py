@@ -23,7 +23,9 @@ class CorrelatedNoise(VectorizedActionNoise):
         self.generator = generator
 
     def __call__(self) -> np.ndarray:
-        fresh = self.generator.standard_normal(self.state.shape, np.float32) * self.sigma
+        fresh = self.generator.standard_normal(self.state.shape, np.float32)
+        if self.sigma != 1:
+            fresh = fresh * self.sigma
         self.state = self.memory * self.state + fresh if self.memory else fresh
         return self.state.copy()
 

@@ -12,12 +12,13 @@ from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.type_aliases import MaybeCallback
 from torch import Tensor, nn
 
-from sb3_extras._acting.collector import Collector, Infos, UnfitValue, unfit_env
+from sb3_extras._acting.collector import Collector, Infos, UnfitValue
 from sb3_extras._acting.exploration import CorrelatedNoise, check_noise_width
 from sb3_extras._acting.vector_env import adapter_of
 from sb3_extras._base.training import Training
 from sb3_extras._checks import is_library_code, is_unchanged
 from sb3_extras._glossary import documented
+from sb3_extras._kernels.finite import unfit_row
 from sb3_extras._learning.backend import Backend
 from sb3_extras._learning.inference import Inference
 from sb3_extras._learning.randomness import torch_seeded_from
@@ -183,7 +184,7 @@ class Collecting(Training):
             chosen = (
                 self._predicted(masks) if self._users_chooser else self._act(self._last_obs, masks)
             )
-            if not actions.discrete and unfit_env(chosen) >= 0:
+            if not actions.discrete and unfit_row(chosen) >= 0:
                 raise self._diverged("the actor's output is not finite")
             if action_noise is not None:
                 noise = np.asarray(self._exploration_noise(action_noise)).reshape(self.n_envs, -1)

@@ -56,8 +56,9 @@ class Predicting(Diagnosing):
         if masks is not None:
             masks = actions.check_playable(actions.read_masks(masks, 1))
         noise = None if deterministic else self._prediction_noise()
-        chosen = actions.to_env(self._single.run(network, self._choose, one.batch, noise, masks))
-        if one.was_batched:
+        batch, was_batched = one
+        chosen = actions.to_env(self._single.run(network, self._choose, batch, noise, masks))
+        if was_batched:
             return chosen, state
         return (chosen[0] if actions.mixed else chosen.squeeze(axis=0)), state
 

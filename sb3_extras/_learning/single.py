@@ -2,40 +2,43 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from sb3_extras._kernels.finite import unfit_row
 from sb3_extras._learning.backend import Backend
 from sb3_extras._learning.inference import Inference
 from sb3_extras._spaces import by_key
 
 _CPU = torch.device("cpu")
-_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
-class OneObservation(NamedTuple):
-    batch: Any  # Of one row.
-    was_batched: bool
+OneObservation = tuple[Any, bool]  # A batch of one row, and whether it was given as a batch.
 
 
 class _Part:
     def __init__(self, space: Any) -> None:
-        self.shape, self.as_batch = space.shape, (1, *space.shape)
+        self._shape, self._as_batch = space.shape, (1, *space.shape)
         self._counts = space.n if type(space) is spaces.Discrete else getattr(space, "nvec", None)
 
-    def read(self, values: np.ndarray) -> np.ndarray | None:
+    def read(self, given: Any) -> OneObservation | None:
         """None for whatever SB3 would have to convert or refuse."""
+        values = np.asarray(given)
+        if not (was_batched := values.shape == self._as_batch):
+            if values.shape != self._shape:
+                return None
+            values = values[None]
         kind = values.dtype.kind
         if self._counts is not None:
             fits = kind in "iu" and ((values >= 0) & (values < self._counts)).all()
-            return values.reshape(self.as_batch).astype(np.int64) if fits else None
-        if kind not in "fiub" or (kind == "f" and not float(abs(values).max()) <= _LARGEST_FLOAT32):
+            return (values.astype(np.int64), was_batched) if fits else None
+        if kind not in "fiub" or not values.size or unfit_row(values) >= 0:
             return None
-        return values.reshape(self.as_batch).astype(np.float32, copy=False)
+        return values.astype(np.float32, copy=False), was_batched
 
 
 class SinglePredictor:
@@ -50,19 +53,18 @@ class SinglePredictor:
 
     def read(self, observation: Any) -> OneObservation | None:
         """None unless it is one valid observation, alone or as a batch."""
-        given = observation if isinstance(observation, dict) else {None: observation}
-        if given.keys() != self._parts.keys() or type(observation) is tuple:
+        if not isinstance(observation, dict):
+            whole = self._parts.get(None)
+            return None if whole is None or type(observation) is tuple else whole.read(observation)
+        if observation.keys() != self._parts.keys():
             return None
         batch, forms = {}, set()
         for key, part in self._parts.items():
-            values = np.asarray(given[key])
-            if values.shape not in (part.shape, part.as_batch) or not values.size:
+            if (one := part.read(observation[key])) is None:
                 return None
-            if (row := part.read(values)) is None:
-                return None
-            batch[key] = row
-            forms.add(values.shape == part.as_batch)
-        return OneObservation(batch.get(None, batch), *forms) if len(forms) == 1 else None
+            batch[key], was_batched = one
+            forms.add(was_batched)
+        return (batch, forms.pop()) if len(forms) == 1 else None
 
     def run(
         self,

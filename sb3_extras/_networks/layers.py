@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from torch import nn
 
@@ -23,3 +24,9 @@ def modes_kept(modules: Iterable[nn.Module]) -> Iterator[None]:
     finally:
         for module, mode in modes.items():
             module.training = mode
+
+
+def submodule(module: nn.Module, name: str) -> Any:
+    """As `getattr`, which reaches a submodule only after it has raised and caught an error."""
+    found = module._modules.get(name)
+    return getattr(module, name) if found is None else found

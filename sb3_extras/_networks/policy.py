@@ -18,6 +18,7 @@ from sb3_extras._checks import check_choice, copy_containers
 from sb3_extras._glossary import documented
 from sb3_extras._networks.atoms import Atoms
 from sb3_extras._networks.images import extractor_for
+from sb3_extras._networks.layers import submodule
 from sb3_extras._networks.normalizer import (
     NormalizedExtractor,
     ObservationNormalizer,
@@ -88,7 +89,7 @@ class ExtrasPolicy(Predictor):
 
     def _deployed(self) -> nn.Module:
         """The network behind `predict`."""
-        return getattr(self, f"{self._acting}_target" if self.averaged else self._acting)
+        return submodule(self, f"{self._acting}_target" if self.averaged else self._acting)
 
     def _shared_atoms(self, count: int) -> Atoms:
         if not hasattr(self, "atoms"):

@@ -26,7 +26,7 @@ from sb3_extras._checks import (
 from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch, batch_from
 from sb3_extras._learning.feed import Noise
-from sb3_extras._networks.layers import modes_kept
+from sb3_extras._networks.layers import modes_kept, submodule
 from sb3_extras._networks.normalizer import Undo
 from sb3_extras._saving.model_file import global_generators_seeded
 from sb3_extras.acoff._networks import drawn_actions, torch_noise
@@ -301,7 +301,8 @@ class ACOff(Update):
         elif self._actions.mixed:
             for_choices = noise[:, self._actions.n_amounts :]
             scipy.special.ndtr(for_choices, out=for_choices)
-        return self._infer(self.policy.actor, drawn_actions, observations, noise, masks)
+        actor = submodule(self.policy, "actor")
+        return self._infer(actor, drawn_actions, observations, noise, masks)
 
     _choose = staticmethod(drawn_actions)  # type: ignore[assignment]
 
@@ -317,7 +318,8 @@ class ACOff(Update):
 
     def _fit_statistics(self, batch: Batch) -> Undo:
         rewards = self._feed.rewards_per_step(self.replay_buffer)
-        return super()._fit_statistics(batch) + self.policy.reward_moments.update(rewards)
+        moments = submodule(self.policy, "reward_moments")
+        return super()._fit_statistics(batch) + moments.update(rewards)
 
     def _draws(self, batch_size: int, per_state: int) -> np.ndarray:
         actions, generator = self._actions, self._generator

@@ -20,6 +20,7 @@ from sb3_extras._learning.losses import (
 )
 from sb3_extras._learning.steps import live
 from sb3_extras._learning.updater import Metrics
+from sb3_extras._networks.layers import submodule
 from sb3_extras.acoff import _losses as losses
 from sb3_extras.acoff._distributions import Distribution
 
@@ -236,5 +237,5 @@ class Update(ExtrasAlgorithm):
     def _reward_scale(self) -> float:
         if not self.normalize_rewards:
             return 1.0
-        mean, variance, _ = self.policy.reward_moments._buffers.values()
+        mean, variance, _ = submodule(self.policy, "reward_moments")._buffers.values()
         return 1 / (math.sqrt(variance.item() + mean.item() ** 2) or 1.0)

@@ -34,6 +34,7 @@ from sb3_extras._learning.losses import (
 )
 from sb3_extras._learning.steps import live
 from sb3_extras._learning.updater import Metrics
+from sb3_extras._networks.layers import submodule
 from sb3_extras.delayed_td3._losses import clipped_double_target, saturation, smoothed_actions
 from sb3_extras.delayed_td3._networks import CategoricalCritic
 from sb3_extras.delayed_td3._presets import strong
@@ -182,7 +183,7 @@ class DelayedTD3(ExtrasAlgorithm):
         return ["policy", "actor.optimizer", "critic.optimizer"], []
 
     def _act(self, observations: Any, masks: np.ndarray | None) -> np.ndarray:
-        return self._infer(self.policy.actor, nn.Module.__call__, observations)
+        return self._infer(submodule(self.policy, "actor"), nn.Module.__call__, observations)
 
     @staticmethod
     def _choose(network: Any, observations: Any, noise: Tensor | None, masks: Any) -> Tensor:

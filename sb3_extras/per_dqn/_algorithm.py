@@ -24,6 +24,7 @@ from sb3_extras._learning.imitation import margin_loss
 from sb3_extras._learning.losses import categorical_target, huber, weighted_mean
 from sb3_extras._learning.steps import live
 from sb3_extras._learning.updater import Metrics
+from sb3_extras._networks.layers import submodule
 from sb3_extras._networks.policy import ExtrasPolicy
 from sb3_extras.per_dqn._losses import best_legal, double_q_target, of_actions
 from sb3_extras.per_dqn._networks import noisy_layers, noisy_values, with_noise
@@ -196,7 +197,7 @@ class PERDQN(ExtrasAlgorithm):
         return self._generator.standard_normal((rows, count), np.float32)
 
     def _act(self, observations: Any, masks: np.ndarray | None) -> np.ndarray:
-        q_net = self.policy.q_net
+        q_net = submodule(self.policy, "q_net")
         noise = self._normal_draws(self.n_envs, q_net)
         values = self._infer(q_net, noisy_values, observations, noise)
         chosen = np.asarray(self.explore(values, masks)).reshape(self.n_envs, 1)
@@ -316,10 +317,18 @@ class PERDQN(ExtrasAlgorithm):
         if deterministic:
             return chosen, state
         # From torch's global generator: HER and SB3's buffers train on NumPy's.
-        exploring = torch.rand(chosen.shape).numpy() < self.exploration_rate
-        if not exploring.any():
-            return chosen, state
-        generator, count = np.random.default_rng(int(torch.randint(2**62, ()))), chosen.size
-        masks = None if masks is None else self._actions.read_masks(masks, count)
-        at_random = self._actions.to_env(self._actions.uniform(generator, count, masks))
-        return np.where(exploring, at_random.reshape(chosen.shape), chosen), state
+        coins = torch.rand(chosen.size).tolist()
+        if coins and min(coins) < self.exploration_rate:
+            chosen = self._with_random_choices(chosen.copy(), coins, masks)
+        return chosen, state
+
+    def _with_random_choices(
+        self, chosen: np.ndarray, coins: list[float], masks: Any
+    ) -> np.ndarray:
+        actions, picks = self._actions, torch.rand(len(coins)).tolist()
+        masks = None if masks is None else actions.read_masks(masks, len(coins))
+        for row, coin in enumerate(coins):
+            if coin < self.exploration_rate:
+                legal = range(actions.n_choices) if masks is None else np.flatnonzero(masks[row])
+                chosen.flat[row] = actions.start[0] + legal[int(picks[row] * len(legal))]
+        return chosen

@@ -33,7 +33,7 @@ def test_kernels_work_with_no_writable_cache(monkeypatch):
 
 def test_processes_share_a_cold_cache(tmp_path):
     program = (
-        "import numpy, sys; from sb3_extras._acting.collector import unfit_env as f;"
+        "import numpy, sys; from sb3_extras._kernels.finite import unfit_row as f;"
         "assert f(numpy.array([0, 1, numpy.nan], sys.argv[1])) == 2"
     )
 

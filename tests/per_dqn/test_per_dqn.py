@@ -117,6 +117,20 @@ def test_ez_greedy_holds_only_exploratory_actions_with_a_heavy_tail():
     assert np.mean(holds[True]) == pytest.approx(1 / 0.2, abs=0.7)
 
 
+@pytest.mark.parametrize(
+    ("masks", "shares"),
+    [(None, [1 / 4] * 4), ([True, False, True, True], [1 / 3, 0, 1 / 3, 1 / 3])],
+)
+def test_an_exploring_predict_picks_evenly_among_legal_actions(masks, shares):
+    model = small(PERDQN, Random(spaces.Discrete(4, start=-1), CONSTANT))
+    model.exploration_rate = 1
+    alone = [model.predict(0, action_masks=masks)[0] for _ in range(600)]
+    together = model.predict(np.zeros(600, int), action_masks=masks and [masks] * 600)[0]
+    assert alone[0].shape == ()
+    for actions in (np.array(alone), together):
+        assert np.bincount(actions + 1) / 600 == pytest.approx(shares, abs=0.06)
+
+
 def test_noisy_layers_explore_but_predict_is_steady():
     model, actions = frozen(2, 0, 60, policy_kwargs={"noisy": True})
     assert len(np.unique(actions)) > 3
