@@ -48,6 +48,8 @@ _OF_MODELS = {
     "bc_coef": "the weight of imitating them, which fades as the replay buffer grows.",
     "policy_delay": "updates of the critics for each of the actor.",
     "cautious_actor": "whether the actor follows the lowest of the critics, and not the first.",
+    "target_networks": "False takes TD targets from the networks in training, in the same pass. "
+    "It is meant for critics with `batch_norm`.",
     "saturation_penalty": "keeps the actor off the bounds, in units of the mean absolute Q.",
 }
 _OF_POLICIES = {

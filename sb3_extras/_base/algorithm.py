@@ -201,6 +201,21 @@ class ExtrasAlgorithm(Predicting):
         self._create_aliases()
         if getattr(self.policy, "batch_norm", False) and self.batch_size < 2:
             raise ValueError("batch_norm needs a batch_size of at least 2")
+        if not getattr(self, "target_networks", True):
+            self._refuse_targets_options()
+
+    def _refuse_targets_options(self) -> None:
+        """The targets go on following their networks, for `averaged` and a loss of the user's."""
+        model: Any = self
+        if not checks.is_library_code(model.td_loss):
+            return
+        interval = getattr(self, "target_update_interval", 1)
+        has_use = self.tau == model._usual_tau or getattr(self.policy, "averaged", False)
+        checks.refuse_unused(
+            "target_networks is False",
+            target_update_interval=None if interval == 1 else interval,
+            tau=None if has_use else self.tau,
+        )
 
     def _create_aliases(self) -> None:
         for alias in self._aliases:

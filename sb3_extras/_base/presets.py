@@ -43,6 +43,19 @@ def strong_actor_critic(actions: spaces.Space) -> Values:
     }
 
 
+def strong_twins(actions: spaces.Space) -> Values:
+    """Twin critics with batch norms are steady enough to be their own targets (Bhatt 2024)."""
+    values = strong_actor_critic(actions)
+    values["policy_kwargs"]["optimizer_kwargs"] = {"betas": [0.5, 0.999]}
+    return values | {
+        "learning_rate": 1e-3,
+        "n_steps": 1,
+        "policy_delay": 3,
+        "cautious_actor": True,
+        "target_networks": False,
+    }
+
+
 def taking_presets(constructor: Constructor) -> Constructor:
     """For an algorithm's `__init__`, which cannot tell a default from an equal, passed value."""
     signature = inspect.signature(constructor)
@@ -61,20 +74,24 @@ def taking_presets(constructor: Constructor) -> Constructor:
             raise ValueError("A preset needs one of sb3_extras' policies, or a subclass")
         values = self._presets[preset](self.observation_space, self.action_space)
         options = _policy_options(values.pop("policy_kwargs"), self.policy_kwargs)
-        vars(self).update(_left_open(values, given), policy_kwargs=options)
+        vars(self).update(_left_open(values, given, options), policy_kwargs=options)
         if given.get("_init_setup_model", True):
             self._setup_new_model()
 
     return construct  # type: ignore[return-value]
 
 
-def _left_open(values: Values, given: Values) -> Values:
+def _left_open(values: Values, given: Values, options: Values) -> Values:
     """Leaves out what was passed, and what the passed arguments would have refused."""
     if given.get("replay_buffer_class"):
         values |= {"n_steps": None}
         values.pop("prioritized_replay", None)
     ruled_out = {
         "target_entropy": not isinstance(given.get("ent_coef", ""), str),
+        "target_networks": not (options.get("batch_norm") and options.get("averaged"))
+        or options.get("n_critics") == 1
+        or "target_update_interval" in given,
+        "smoothed_actor": 0 in (given.get("target_policy_noise"), given.get("target_noise_clip")),
         "baseline": given.get("n_action_samples") == 1,
         "prioritized_replay": any(name.startswith("priority_") for name in given),
     }
@@ -89,6 +106,7 @@ def _policy_options(values: Values, given: Values) -> Values:
         ruled_out = dict.fromkeys(NORM_OPTIONS, True)
     ruled_out["batch_norm"] |= bool(given.get("layer_norm"))
     ruled_out["layer_norm"] |= bool(given.get("batch_norm"))
+    ruled_out["optimizer_kwargs"] = "optimizer_class" in given
     ruled_out["fit_atoms"] = given.get("n_atoms") == 1 or bool(given.keys() & {"v_min", "v_max"})
     options = {key: value for key, value in values.items() if not ruled_out.get(key)} | given
     if "unit_weights" not in given and not any(map(options.get, NORM_OPTIONS)):

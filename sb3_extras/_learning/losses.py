@@ -31,11 +31,11 @@ def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
 
 
 def critic_losses(
-    values: tuple[Tensor, ...], targets: Tensor, use_huber: bool
+    values: Sequence[Tensor], targets: Tensor, use_huber: bool
 ) -> tuple[Tensor, Tensor]:
     """Each transition's loss, summed over the critics, and its largest absolute error."""
     check_same_shape(values=values[0], targets=targets)
-    errors = torch.cat(values, dim=1) - targets
+    errors = torch.cat([*values], dim=1) - targets
     losses = huber(errors) if use_huber else errors * errors
     return losses.sum(dim=1, keepdim=True), errors.detach().abs().amax(dim=1, keepdim=True)
 

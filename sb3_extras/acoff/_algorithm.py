@@ -81,6 +81,7 @@ class ACOff(Update):
     _clip_parts: ClassVar = {"actor": "pi", "critic": "qf", "value_net": "qf"}
     _aliases = ("actor", "critic", "critic_target", "value_net", "log_ent_coef")
     _n_analyses = 0
+    _usual_tau = 0.01
 
     @explaining_keywords
     @taking_presets
@@ -92,7 +93,7 @@ class ACOff(Update):
         buffer_size: int = 1_000_000,
         learning_starts: int = 100,
         batch_size: int = 128,
-        tau: float = 0.01,
+        tau: float = _usual_tau,
         gamma: float = 0.99,
         train_freq: int | tuple[int, str] = 1,
         gradient_steps: int = 1,
@@ -137,6 +138,7 @@ class ACOff(Update):
         noise_correlation: float = 0.0,
         policy_delay: int = 1,
         cautious_actor: bool = False,
+        target_networks: bool = True,
     ) -> None:
         super().__init__(
             policy,
@@ -187,6 +189,7 @@ class ACOff(Update):
         self.normalize_rewards = normalize_rewards
         self.noise_correlation = noise_correlation
         self.policy_delay, self.cautious_actor = policy_delay, cautious_actor
+        self.target_networks = target_networks
         if _init_setup_model:
             self._setup_new_model()
 
@@ -197,7 +200,12 @@ class ACOff(Update):
         if not issubclass(self.policy_class, MlpPolicy):
             raise ValueError("ACOff needs one of the policies in sb3_extras.acoff, or a subclass")
         check_choice("baseline", self.baseline, ("value", "mean", None))
-        for name in ("normalize_advantage", "normalize_rewards", "cautious_actor"):
+        for name in (
+            "normalize_advantage",
+            "normalize_rewards",
+            "cautious_actor",
+            "target_networks",
+        ):
             check_choice(name, getattr(self, name), (True, False))
         for name in ("target_update_interval", "policy_delay"):
             setattr(self, name, whole_number(name, getattr(self, name), 1))

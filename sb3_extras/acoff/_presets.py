@@ -2,7 +2,7 @@
 
 from gymnasium import spaces
 
-from sb3_extras._base.presets import Values, has_many_amounts, strong_actor_critic
+from sb3_extras._base.presets import Values, has_many_amounts, strong_twins
 from sb3_extras._spaces import ActionFormat
 
 
@@ -10,9 +10,9 @@ def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
     if not ActionFormat(actions).n_amounts:
         # With the other values it missed rare rewards that the defaults find.
         return {"policy_kwargs": {"averaged": True}}
-    values = strong_actor_critic(actions)
-    values |= {"policy_delay": 2, "baseline": "mean", "n_action_samples": 4}
-    if not has_many_amounts(actions):
-        return values | {"learning_rate": 1e-3, "n_steps": 3}
-    values["policy_kwargs"]["log_std_init"] = -1.2
-    return values | {"cautious_actor": True}
+    values: Values = strong_twins(actions) | {"baseline": "mean", "n_action_samples": 4}
+    if isinstance(actions, spaces.Box):
+        values["target_entropy"] = -ActionFormat(actions).n_amounts / 2
+    if has_many_amounts(actions):
+        values["policy_kwargs"]["log_std_init"] = -1.2
+    return values

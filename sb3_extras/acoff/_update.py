@@ -1,6 +1,7 @@
 """ACOff's update: the critics, the baseline, the score-function actor and the entropy's weight."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ from torch.nn import functional
 from sb3_extras._base.algorithm import ExtrasAlgorithm
 from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch
+from sb3_extras._learning.bootstrap import taken_and_next
 from sb3_extras._learning.imitation import amounts_loss, likelihood_loss, unsquashed
 from sb3_extras._learning.losses import (
     categorical_losses,
@@ -57,6 +59,7 @@ class Update(ExtrasAlgorithm):
     target_update_interval: int
     policy_delay: int
     cautious_actor: bool
+    target_networks: bool
     baseline: str | None
     normalize_advantage: bool
     normalize_rewards: bool
@@ -75,6 +78,7 @@ class Update(ExtrasAlgorithm):
             self.baseline,
             self.normalize_advantage,
             self.cautious_actor,
+            self.target_networks,
         )
         return networks, self.td_loss, self.actor_loss, kinds, options
 
@@ -124,13 +128,20 @@ class Update(ExtrasAlgorithm):
         The loss is summed over the critics, and the error is their largest. `batch.noise` gives
         the next action. For Discrete it is None, and the target averages over every action.
         """
-        if (atoms := self.critic.atoms) is not None:
-            logits = [each[:, 0] for each in self.critic.logits(batch.observations, batch.actions)]
-            return categorical_losses(logits, self._target_shares(batch), atoms.values)
-        targets = self._value_targets(batch)
-        values = self.critic(batch.observations, batch.actions)
-        return critic_losses(values, targets, use_huber=self.prioritized_replay == "lap")
+        (actions, shares), atoms = self._next_actions(batch), self.critic.atoms
+        critics, targets = (
+            each if atoms is None else each.logits for each in (self.critic, self.critic_target)
+        )
+        taken, twins = taken_and_next(
+            critics, targets if self.target_networks else None, batch, actions
+        )
+        if atoms is not None:
+            target = self._categorical_target(batch, twins, shares)
+            return categorical_losses([each[:, 0] for each in taken], target, atoms.values)
+        values = self._scalar_target(batch, twins, shares)
+        return critic_losses(taken, values, use_huber=self.prioritized_replay == "lap")
 
+    @torch.no_grad()
     def _next_actions(self, batch: Batch) -> tuple[Tensor, Tensor]:
         following = self.actor(batch.next_observations, batch.next_action_masks)
         draws, shares = self._draw(following, batch.noise)
@@ -139,17 +150,17 @@ class Update(ExtrasAlgorithm):
     @torch.no_grad()
     def _value_targets(self, batch: Batch) -> Tensor:
         actions, shares = self._next_actions(batch)
-        twins = torch.stack(self.critic_target(batch.next_observations, actions))
+        critic = self.critic_target if self.target_networks else self.critic
+        return self._scalar_target(batch, critic(batch.next_observations, actions), shares)
+
+    def _scalar_target(self, batch: Batch, values: Sequence[Tensor], shares: Tensor) -> Tensor:
+        twins = torch.stack([*values])
         next_values = twins.amin(dim=0) if self._actions.n_amounts else twins.mean(dim=0)
         return td_target(batch.rewards, batch.discounts, losses.expectation(next_values, shares))
 
-    @torch.no_grad()
-    def _target_shares(self, batch: Batch) -> Tensor:
-        (actions, shares), atoms = self._next_actions(batch), self.critic.atoms.values
-        twins = [
-            (shares[:, :, None] * each.softmax(dim=2)).sum(dim=1)
-            for each in self.critic_target.logits(batch.next_observations, actions)
-        ]
+    def _categorical_target(self, batch: Batch, logits: Sequence[Tensor], shares: Tensor) -> Tensor:
+        atoms = self.critic.atoms.values
+        twins = [(shares[:, :, None] * each.softmax(dim=2)).sum(dim=1) for each in logits]
         following = (
             lowest_of(twins, atoms) if self._actions.n_amounts else torch.stack(twins).mean(dim=0)
         )

@@ -20,10 +20,12 @@ from sb3_extras._checks import (
     check_choice,
     check_number,
     number_after_auto,
+    refuse_unused,
     whole_number,
 )
 from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch
+from sb3_extras._learning.bootstrap import taken_and_next
 from sb3_extras._learning.feed import Noise
 from sb3_extras._learning.imitation import action_slope, distance_loss
 from sb3_extras._learning.losses import (
@@ -51,6 +53,7 @@ class DelayedTD3(ExtrasAlgorithm):
         be one of SB3's, or None for no noise.
     :param target_policy_noise: the std of the noise on the target's action.
     :param target_noise_clip: the limit on that noise.
+    :param smoothed_actor: whether the critics judge the actor's actions with that noise added.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -66,6 +69,7 @@ class DelayedTD3(ExtrasAlgorithm):
     _clip_parts: ClassVar = {"actor": "pi", "critic": "qf"}
     _aliases = ("actor", "actor_target", "critic", "critic_target")
     _own_noise: ClassVar = {"memory": 0.0, "sigma": 0.1}
+    _usual_tau = 0.005
 
     actor: Any
     actor_target: Any
@@ -82,7 +86,7 @@ class DelayedTD3(ExtrasAlgorithm):
         buffer_size: int = 1_000_000,
         learning_starts: int = 100,
         batch_size: int = 256,
-        tau: float = 0.005,
+        tau: float = _usual_tau,
         gamma: float = 0.99,
         train_freq: int | tuple[int, str] = 1,
         gradient_steps: int = 1,
@@ -118,6 +122,8 @@ class DelayedTD3(ExtrasAlgorithm):
         qf_learning_rate: Rate | None = None,
         saturation_penalty: float = 0.0,
         cautious_actor: bool = False,
+        target_networks: bool = True,
+        smoothed_actor: bool = False,
     ) -> None:
         super().__init__(
             policy,
@@ -159,6 +165,7 @@ class DelayedTD3(ExtrasAlgorithm):
         self.target_noise_clip = target_noise_clip
         self.qf_learning_rate = qf_learning_rate
         self.saturation_penalty, self.cautious_actor = saturation_penalty, cautious_actor
+        self.target_networks, self.smoothed_actor = target_networks, smoothed_actor
         if _init_setup_model:
             self._setup_new_model()
 
@@ -167,7 +174,10 @@ class DelayedTD3(ExtrasAlgorithm):
         self.policy_delay = whole_number("policy_delay", self.policy_delay, 1)
         for name in ("target_policy_noise", "target_noise_clip", "saturation_penalty"):
             check_number(name, getattr(self, name))
-        check_choice("cautious_actor", self.cautious_actor, (True, False))
+        for name in ("cautious_actor", "target_networks", "smoothed_actor"):
+            check_choice(name, getattr(self, name), (True, False))
+        if not (self.target_policy_noise and self.target_noise_clip):
+            refuse_unused("the target has no noise", smoothed_actor=self.smoothed_actor or None)
 
     def _setup_noise(self) -> None:
         if isinstance(self.action_noise, str) and self.action_noise.startswith("auto"):
@@ -202,6 +212,8 @@ class DelayedTD3(ExtrasAlgorithm):
             self.prioritized_replay,
             not self.saturation_penalty,
             self.cautious_actor,
+            self.target_networks,
+            self.smoothed_actor,
         )
 
     def _draw_noise(self, batch_size: int) -> tuple[Noise, Noise]:
@@ -230,39 +242,47 @@ class DelayedTD3(ExtrasAlgorithm):
         The loss is summed over the critics, and the error is their largest. `batch.noise` is
         standard normal, and smooths the target's action.
         """
-        if isinstance(self.critic, CategoricalCritic):
-            logits = self.critic.logits(batch.observations, batch.actions)
-            return categorical_losses(logits, self._target_shares(batch), self.critic.atoms.values)
-        targets = self._value_targets(batch)
-        values = self.critic(batch.observations, batch.actions)
-        return critic_losses(values, targets, use_huber=self.prioritized_replay == "lap")
+        is_categorical = isinstance(self.critic, CategoricalCritic)
+        critics, targets = (
+            each.logits if is_categorical else each for each in (self.critic, self.critic_target)
+        )
+        taken, twins = taken_and_next(
+            critics, targets if self.target_networks else None, batch, self._next_actions(batch)
+        )
+        if is_categorical:
+            atoms = self.critic.atoms.values
+            following = lowest_of([each.softmax(dim=1) for each in twins], atoms)
+            shares = categorical_target(batch.rewards, batch.discounts, following, atoms)
+            return categorical_losses(taken, shares, atoms)
+        values = clipped_double_target(batch.rewards, batch.discounts, twins)
+        return critic_losses(taken, values, use_huber=self.prioritized_replay == "lap")
 
-    def _next_actions(self, batch: Batch) -> Tensor:
-        actions = self.actor_target(batch.next_observations)
+    def _smoothed(self, actions: Tensor, batch: Batch) -> Tensor:
         if batch.noise is None:
             return actions
         noise = batch.noise * live(lambda: self.target_policy_noise)
         return smoothed_actions(actions, noise, live(lambda: self.target_noise_clip))
 
     @torch.no_grad()
-    def _value_targets(self, batch: Batch) -> Tensor:
-        next_values = self.critic_target(batch.next_observations, self._next_actions(batch))
-        return clipped_double_target(batch.rewards, batch.discounts, next_values)
+    def _next_actions(self, batch: Batch) -> Tensor:
+        actor = self.actor_target if self.target_networks else self.actor
+        return self._smoothed(actor(batch.next_observations), batch)
 
     @torch.no_grad()
-    def _target_shares(self, batch: Batch) -> Tensor:
-        atoms = self.critic.atoms.values
-        twins = self.critic_target.logits(batch.next_observations, self._next_actions(batch))
-        following = lowest_of([each.softmax(dim=1) for each in twins], atoms)
-        return categorical_target(batch.rewards, batch.discounts, following, atoms)
+    def _value_targets(self, batch: Batch) -> Tensor:
+        critic = self.critic_target if self.target_networks else self.critic
+        next_values = critic(batch.next_observations, self._next_actions(batch))
+        return clipped_double_target(batch.rewards, batch.discounts, next_values)
 
     def actor_loss(self, batch: Batch) -> Tensor:
         """The deterministic policy gradient, and any saturation penalty. It may be overridden."""
-        actions = self.actor(batch.observations)
+        judged = actions = self.actor(batch.observations)
+        if self.smoothed_actor:  # The gradient also passes where a bound has cut the noise off.
+            judged = actions + (self._smoothed(actions, batch) - actions).detach()
         if self.cautious_actor:
-            values = torch.cat(self.critic(batch.observations, actions), dim=1).amin(dim=1)
+            values = torch.cat(self.critic(batch.observations, judged), dim=1).amin(dim=1)
         else:
-            values = self.critic.q1_forward(batch.observations, actions)
+            values = self.critic.q1_forward(batch.observations, judged)
         if not self.saturation_penalty:
             return -values.mean()
         return live(lambda: self.saturation_penalty) * saturation(actions, values) - values.mean()

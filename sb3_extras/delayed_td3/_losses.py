@@ -1,5 +1,7 @@
 """TD3's target and the actor's penalty as pure functions (Fujimoto 2018)."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -14,9 +16,9 @@ def smoothed_actions(actions: Tensor, noise: Tensor, noise_clip: float) -> Tenso
 
 
 def clipped_double_target(
-    rewards: Tensor, discounts: Tensor, next_values: tuple[Tensor, ...]
+    rewards: Tensor, discounts: Tensor, next_values: Sequence[Tensor]
 ) -> Tensor:
-    return td_target(rewards, discounts, torch.cat(next_values, dim=1).amin(dim=1, keepdim=True))
+    return td_target(rewards, discounts, torch.cat([*next_values], dim=1).amin(dim=1, keepdim=True))
 
 
 def saturation(actions: Tensor, values: Tensor) -> Tensor:

@@ -2,14 +2,14 @@
 
 from gymnasium import spaces
 
-from sb3_extras._base.presets import Values, strong_actor_critic
+from sb3_extras._base.presets import Values, strong_twins
 
 
 def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
-    return strong_actor_critic(actions) | {
+    return strong_twins(actions) | {
         "tau": 0.02,
-        "action_noise": "auto_0.2",
-        "target_policy_noise": 0.15,
+        "action_noise": "auto_0.25",
+        "target_policy_noise": 0.25,
+        "smoothed_actor": True,
         "saturation_penalty": 4e-4,
-        "cautious_actor": True,
     }

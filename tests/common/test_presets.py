@@ -81,6 +81,10 @@ def linear(n_inputs, n_outputs):
         (DelayedTD3, None, {"policy_kwargs": {"layer_norm": True}}),
         (DelayedTD3, None, {"policy_kwargs": {"batch_norm": False, "actor_layer_norm": False}}),
         (DelayedTD3, None, {"policy_kwargs": {"net_arch": []}, "action_noise": None}),
+        (DelayedTD3, None, {"policy_kwargs": {"averaged": False}, "target_policy_noise": 0}),
+        (DelayedTD3, None, {"policy_kwargs": {"optimizer_class": torch.optim.RMSprop}}),
+        (ACOff, None, {"target_update_interval": 2}),
+        (ACOff, Random(BOX, spaces.Dict(a=spaces.Box(-1, 1, (2,)), b=spaces.Discrete(3))), {}),
         (OUDDPG, None, {"replay_buffer_class": ReplayBuffer}),
         (PERDQN, None, {"policy_kwargs": {"v_min": -3, "v_max": 3, "net_arch": []}}),
         (PERDQN, None, {"policy_kwargs": {"n_atoms": 1}, "priority_alpha": 0.3}),
@@ -108,6 +112,9 @@ def test_it_gives_way_to_what_would_conflict(cls, env, options):
         (ACOff, {"policy_kwargs": {"batch_norm": True}, "batch_size": 1}, "at least 2"),
         (ACOff, {"policy_kwargs": {"batch_norm": True, "networks": {"qf": linear}}}, "your own"),
         (DelayedTD3, {"action_noise": "auto_-1"}, 'like "auto_0.1"'),
+        (DelayedTD3, {"smoothed_actor": True, "target_noise_clip": 0}, "the target has no noise"),
+        (DelayedTD3, {"target_networks": False, "tau": 0.1}, "tau=0.1 would have no effect"),
+        (ACOff, {"target_networks": False, "target_update_interval": 2}, "interval=2 would have"),
         (DelayedTD3, {"saturation_penalty": -1}, "saturation_penalty must be"),
         (PERDQN, {"policy_kwargs": {"fit_atoms": True}}, "only a categorical head"),
         (
@@ -121,6 +128,13 @@ def test_it_gives_way_to_what_would_conflict(cls, env, options):
 def test_refusals(cls, options, reason):
     with pytest.raises(ValueError, match=reason):
         small(cls, **options)
+
+
+@pytest.mark.parametrize("cls", [ACOff, DelayedTD3])
+def test_target_networks_are_dropped_only_for_twins_with_batch_norms(cls):
+    assert not strong(cls).target_networks
+    for options in ({"layer_norm": True}, {"batch_norm": False}, {"n_critics": 1}):
+        assert strong(cls, policy_kwargs=options).target_networks
 
 
 def test_it_needs_an_env():

@@ -1,5 +1,6 @@
 """ACOff's update, as docs/acoff.md states it. Actions have the axes (state, draw, dimension)."""
 
+import functools
 import math
 
 import torch
@@ -119,9 +120,9 @@ def update(learner, rows, generator):
 
     following = actor(learner, rows.next_states, rows.next_masks)
     actions, _, shares, _ = following.draw(generator, "all" if settings.one_choice else 1)
-    twins = q_outputs(learner, "critic_target", rows.next_states, actions)
-    with learner.fitting_batches():
-        taken = [q[:, 0] for q in q_outputs(learner, "critic", rows.states, rows.actions[:, None])]
+    outputs = functools.partial(q_outputs, learner)
+    taken, twins = learner.both_sides(outputs, rows, rows.actions[:, None], actions)
+    taken = [q[:, 0] for q in taken]
     logged["critic_loss"], errors = learner.regress(taken, twins, shares, rows, settings.n_amounts)
     if learner.n_updates % settings.policy_delay == 0:
         logged |= update_actor(learner, rows, generator)

@@ -1,6 +1,5 @@
 """Networks, Adam and priorities in plain float64. Nothing here comes from sb3_extras."""
 
-import contextlib
 import itertools
 
 import torch
@@ -54,11 +53,17 @@ class Learner:
                 old.data = 0.95 * old.data + 0.05 * new.data
         return (values - mean) / (variance + 1e-5).sqrt()
 
-    @contextlib.contextmanager
-    def fitting_batches(self):
+    def both_sides(self, outputs, rows, actions, next_actions):
+        """Without targets, a batch norm fits the states and the next ones at once (Bhatt 2024)."""
         self.fitting = True
-        yield
+        if self.settings.target_networks:
+            taken = outputs("critic", rows.states, actions)
+            self.fitting = False
+            return taken, outputs("critic_target", rows.next_states, next_actions)
+        states = torch.cat([rows.next_states, rows.states])
+        both = outputs("critic", states, torch.cat(torch.broadcast_tensors(next_actions, actions)))
         self.fitting = False
+        return [each.chunk(2)[1] for each in both], [each.chunk(2)[0] for each in both]
 
     def minimize(self, loss, prefix, part, rates=None):
         """Clip by value, then by norm, and step. `part` is "pi", "qf" or None."""

@@ -19,22 +19,22 @@ def update(learner, rows, generator):
     def first_value(actions):
         return learner.value(outputs("critic", rows.states, actions)[0])
 
-    next_actions = act("actor_target", rows.next_states)
+    next_actions = act("actor_target" if settings.target_networks else "actor", rows.next_states)
     if settings.target_policy_noise:
         noise = settings.target_policy_noise * normal(generator, *next_actions.shape)
-        limit = settings.target_noise_clip
-        next_actions = (next_actions + noise.clamp(-limit, limit)).clamp(-1, 1)
-    following = [each[:, None] for each in outputs("critic_target", rows.next_states, next_actions)]
-    with learner.fitting_batches():
-        predicted = outputs("critic", rows.states, rows.actions)
-    loss, errors = learner.regress(predicted, following, 1, rows)
+        noise = noise.clamp(-settings.target_noise_clip, settings.target_noise_clip)
+        next_actions = (next_actions + noise).clamp(-1, 1)
+    predicted, following = learner.both_sides(outputs, rows, rows.actions, next_actions.detach())
+    loss, errors = learner.regress(predicted, [each[:, None] for each in following], 1, rows)
     logged = {"critic_loss": loss}
 
     if learner.n_updates % settings.policy_delay == 0:
-        chosen = act("actor", rows.states)
-        values, log_slopes = first_value(chosen), (1 - chosen**2).log().sum(1)
+        judged = chosen = act("actor", rows.states)
+        if settings.smoothed_actor:
+            judged = (chosen.detach() + noise).clamp(-1, 1) + (chosen - chosen.detach())
+        values, log_slopes = first_value(judged), (1 - chosen**2).log().sum(1)
         if settings.cautious_actor:
-            values = learner.value(torch.stack(outputs("critic", rows.states, chosen))).amin(0)
+            values = learner.value(torch.stack(outputs("critic", rows.states, judged))).amin(0)
         penalty = -settings.saturation_penalty * values.abs().mean().item() * log_slopes.mean()
         logged["actor_loss"] = penalty - values.mean()
         if rows.shown:

@@ -38,6 +38,8 @@ UNSAID |= {
     "averaged": False,
     "saturation_penalty": 0,
     "cautious_actor": False,
+    "smoothed_actor": False,
+    "target_networks": True,
 }
 # With Adam's usual eps, a step magnifies the rounding error of a gradient near 0.
 POLICY = {"net_arch": [16, 12], "activation_fn": nn.ReLU, "optimizer_kwargs": {"eps": 1e-4}}
@@ -58,6 +60,7 @@ SEVERAL = spaces.MultiDiscrete([3, 2, 4], start=[-1, 0, 5])
 SHOWN = {"demonstration_share": 0.375}
 NORMED = {"batch_norm": True, "actor_layer_norm": True, "unit_weights": True, "averaged": True}
 STRONG = {"policy": NORMED | {"n_atoms": 21}, "n_steps": 2, "cautious_actor": True}
+NO_TARGETS = STRONG | {"target_networks": False}
 FITTED = {"n_atoms": 21, "fit_atoms": True, "layer_norm": True, "unit_weights": True}
 SHARED = {
     "plain": {},
@@ -83,7 +86,8 @@ OWN = {
         "delay": {"policy_delay": 3, "qf_learning_rate": 0.003, "target_noise_clip": 0.1},
         "layer-norm": {"policy": {"layer_norm": True, "n_critics": 3}},
         "strong": STRONG | {"saturation_penalty": 0.1},
-        "strong-shown": STRONG | SHOWN | {"prioritized_replay": True},
+        "strong-shown": NO_TARGETS | SHOWN | {"prioritized_replay": True, "smoothed_actor": True},
+        "no-targets": {"policy": NORMED, "target_networks": False, "smoothed_actor": True},
         "three-categorical": {"policy": {"n_atoms": 9, "n_critics": 3}},
         "clipped-actor": {"max_grad_norm": {"pi": 0.01}, "max_grad_value": {"qf": 0.03}},
     },
@@ -108,8 +112,11 @@ OWN = {
         "mixed-shown": {"actions": NESTED, "masked": True, "normalize_advantage": False} | SHOWN,
         "all-shown": {"actions": ONE_OF_FOUR, "n_action_samples": "all", "masked": True} | SHOWN,
         "strong": STRONG | {"policy_delay": 2, "target_update_interval": 3, "baseline": "mean"},
+        "no-targets": NO_TARGETS | {"policy_delay": 3, "baseline": "mean"},
+        "no-targets-all": NO_TARGETS | {"actions": ONE_OF_FOUR, "n_action_samples": "all"},
+        "no-targets-several": {"actions": SEVERAL, "policy": NORMED, "target_networks": False},
         "strong-all": STRONG | {"actions": ONE_OF_FOUR, "n_action_samples": "all", "masked": True},
-        "strong-mixed": STRONG | SHOWN | {"actions": NESTED, "prioritized_replay": True},
+        "strong-mixed": NO_TARGETS | SHOWN | {"actions": NESTED, "prioritized_replay": True},
         "only-amounts": {"actions": spaces.Dict(a=BOX, b=BOX)},
     },
 }
