@@ -49,7 +49,6 @@ def strong_twins(actions: spaces.Space) -> Values:
     values["policy_kwargs"]["optimizer_kwargs"] = {"betas": [0.5, 0.999]}
     return values | {
         "learning_rate": 1e-3,
-        "n_steps": 1,
         "policy_delay": 3,
         "cautious_actor": True,
         "target_networks": False,
@@ -87,7 +86,6 @@ def _left_open(values: Values, given: Values, options: Values) -> Values:
         values |= {"n_steps": None}
         values.pop("prioritized_replay", None)
     ruled_out = {
-        "target_entropy": not isinstance(given.get("ent_coef", ""), str),
         "target_networks": not (options.get("batch_norm") and options.get("averaged"))
         or options.get("n_critics") == 1
         or "target_update_interval" in given,

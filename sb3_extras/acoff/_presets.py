@@ -11,8 +11,6 @@ def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
         # With the other values it missed rare rewards that the defaults find.
         return {"policy_kwargs": {"averaged": True}}
     values: Values = strong_twins(actions) | {"baseline": "mean", "n_action_samples": 4}
-    if isinstance(actions, spaces.Box):
-        values["target_entropy"] = -ActionFormat(actions).n_amounts / 2
     if has_many_amounts(actions):
         values["policy_kwargs"]["log_std_init"] = -1.2
     return values
