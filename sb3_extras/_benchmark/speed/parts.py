@@ -83,7 +83,8 @@ def _seconds_to_train(module: str, name: str, env: str, cache: str) -> float:
 
 def _seconds_to_record(workload: Workload) -> float:
     """What a new model's first steps cost more than its next: recording its updates and acting."""
-    model, seconds = build_ours(workload).learn(LEARNING_STARTS), []
+    model, seconds = build_ours(workload), []
+    model.learn(2 * LEARNING_STARTS, lambda *_: model.num_timesteps < LEARNING_STARTS)
     for _ in range(2):
         start = time.perf_counter()
         model.learn(4, reset_num_timesteps=False)
