@@ -91,6 +91,12 @@ class Run(ExperimentManager):
             _settings_file.check_nothing_is_missed(entries, name, env, _entry.known_keys(cls))
         return name, entry
 
+    def _load_pretrained_agent(self, hyperparams: Settings, env: VecEnv) -> BaseAlgorithm:
+        """The model holds the values of its preset, as it does its `policy_kwargs`."""
+        if "preset" not in _entry.with_proper_keys(self.custom_hyperparams, ALGOS[self.algo]):
+            hyperparams.pop("preset", None)
+        return super()._load_pretrained_agent(hyperparams, env)
+
     def _preprocess_schedules(self, hyperparams: Settings) -> Settings:  # type: ignore[override]
         """Our classes read a rate's text themselves, and have more rates than the zoo knows."""
         if self.algo in ALGORITHMS:

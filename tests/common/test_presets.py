@@ -1,7 +1,9 @@
 """`preset="strong"`, and the options that it is made of. tests/oracles checks their updates."""
 
 import io
+import json
 import pickle
+import zlib
 
 import numpy as np
 import pytest
@@ -135,6 +137,16 @@ def test_target_networks_are_dropped_only_for_twins_with_batch_norms(cls):
     assert not strong(cls).target_networks
     for options in ({"layer_norm": True}, {"batch_norm": False}, {"n_critics": 1}):
         assert strong(cls, policy_kwargs=options).target_networks
+
+
+def test_the_values_are_those_of_the_published_runs():
+    """A result records only the preset's name. After a change here, rerun results/strong."""
+    values = [
+        cls._presets["strong"](BOX, spaces.Box(-1, 1, (size,)))
+        for cls in (ACOff, DelayedTD3)
+        for size in (6, 8)
+    ]
+    assert zlib.crc32(json.dumps(values, sort_keys=True).encode()) == 58739975
 
 
 def test_it_needs_an_env():

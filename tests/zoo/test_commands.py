@@ -27,6 +27,17 @@ SMALL = (
 )
 
 
+def test_a_model_trains_further_under_an_entry_with_a_preset(run, refusal):
+    Path("zoo.yml").write_text("default: {n_timesteps: 60, policy: MlpPolicy, preset: strong}")
+    train = "train --algo acoff --env Pendulum-v1 -c zoo.yml --eval-freq -1"
+    further = f"{train} -i logs/acoff/Pendulum-v1_1/Pendulum-v1.zip {SMALL}"
+    run(f"{train} {SMALL}")
+    run(further)
+    model = ACOff.load("logs/acoff/Pendulum-v1_2/Pendulum-v1.zip")
+    assert (model._n_updates, model.target_networks) == (6, False)
+    assert "A preset is for a new model" in refusal(f"{further} preset:'strong'")
+
+
 @pytest.mark.parametrize(("algo", "env", "cls"), CASES)
 def test_train_evaluate_continue_enjoy_and_record(algo, env, cls, run, capsys):
     which = f"--algo {algo} --env {env}"
