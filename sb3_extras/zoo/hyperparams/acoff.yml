@@ -110,55 +110,56 @@ Hopper-v4:
   n_action_samples: 4
   policy_kwargs: {layer_norm: true, net_arch: {pi: [64, 64], qf: [128, 128], vf: [64, 64]}}
 
-# Carried over from the zoo's SAC settings for v4.
+# The preset, which is measured on the v4 env's first 100k steps.
 Ant-v4: &mujoco
   n_timesteps: 1_000_000
   policy: MlpPolicy
-  learning_rate: 3.0e-4
-  batch_size: 256
-  tau: 0.005
-  learning_starts: 10_000
-  policy_kwargs: {net_arch: [256, 256]}
+  preset: strong
 
-# Carried over from the zoo's SAC settings for v4.
+# The preset, which is measured on the v4 env's first 100k steps.
 Walker2d-v4:
   <<: *mujoco
 
-# Carried over from the zoo's SAC settings for v4.
+# The preset, which is measured on the v4 env's first 100k steps.
 Humanoid-v4:
   <<: *mujoco
   n_timesteps: 2_000_000
 
-# Carried over from the zoo's SAC settings for v4.
-Swimmer-v4:
-  <<: *mujoco
-  gamma: 0.999
-
-# Carried over from the zoo's SAC settings for v4.
+# The preset, which is measured on the v4 env's first 100k steps.
 HalfCheetah-v5:
   <<: *mujoco
 
-# Carried over from the zoo's SAC settings for v4.
+# The preset, which is measured on the v4 env's first 100k steps.
 Ant-v5:
   <<: *mujoco
 
-# Carried over from the zoo's SAC settings for v4.
+# The preset, which is measured on the v4 env's first 100k steps.
 Hopper-v5:
   <<: *mujoco
 
-# Carried over from the zoo's SAC settings for v4.
+# The preset, which is measured on the v4 env's first 100k steps.
 Walker2d-v5:
   <<: *mujoco
 
-# Carried over from the zoo's SAC settings for v4.
+# The preset, which is measured on the v4 env's first 100k steps.
 Humanoid-v5:
   <<: *mujoco
   n_timesteps: 2_000_000
 
 # Carried over from the zoo's SAC settings for v4.
-Swimmer-v5:
-  <<: *mujoco
+Swimmer-v4: &swimmer
+  n_timesteps: 1_000_000
+  policy: MlpPolicy
+  learning_rate: 3.0e-4
+  batch_size: 256
+  tau: 0.005
   gamma: 0.999
+  learning_starts: 10_000
+  policy_kwargs: {net_arch: [256, 256]}
+
+# Carried over from the zoo's SAC settings for v4.
+Swimmer-v5:
+  <<: *swimmer
 
 # Carried over from the zoo's DQN settings, where they apply.
 atari:
