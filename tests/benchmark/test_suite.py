@@ -182,6 +182,7 @@ def test_the_zoos_settings_are_read_without_importing_it():
         ("defaults", 60),
         ("full", 250),
         ("strong", 30),
+        ("strong-long", 15),
     ],
 )
 def test_built_in_suites_load_with_our_zoo_entries(suite, count):
