@@ -28,5 +28,6 @@ def unfit_row(values: Any) -> int:
     flat = values.ravel()
     if len(flat) <= _FEW and math.hypot(*flat.tolist()) <= _LARGEST_FLOAT32:
         return -1
-    position = _first_unfit(flat if flat.itemsize in (4, 8) else flat.astype(np.float64))
+    suits_numba = flat.itemsize in (4, 8) and flat.dtype.isnative
+    position = _first_unfit(flat if suits_numba else flat.astype(np.float64))
     return position if position < 0 else position * len(values) // len(flat)

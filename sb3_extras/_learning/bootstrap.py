@@ -23,11 +23,8 @@ def taken_and_next(
         with torch.no_grad():
             following = targets(batch.next_observations, next_actions)
         return critics(batch.observations, batch.actions), following
-    then, size, has_draws = (
-        by_key(batch.next_observations),
-        len(next_actions),
-        next_actions.ndim > 2,
-    )
+    size, has_draws = len(next_actions), next_actions.ndim > 2
+    then = by_key(batch.next_observations)
     both = {key: torch.cat([now, then[key]]) for key, now in by_key(batch.observations).items()}
     actions = batch.actions[:, None].expand_as(next_actions) if has_draws else batch.actions
     outputs = critics(without_key(both), torch.cat([actions, next_actions]))

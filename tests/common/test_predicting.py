@@ -137,3 +137,10 @@ def test_the_torch_backend_records_nothing():
     model = small(DelayedTD3, backend="torch")
     model.predict(np.zeros(3))
     assert not tapes(model)
+
+
+def test_a_long_observation_in_the_other_byte_order():
+    model = small(DelayedTD3, Random(spaces.Box(-1, 1, (2,)), spaces.Box(-1, 1, (40,))))
+    observation = model.observation_space.sample()
+    swapped = observation.astype(observation.dtype.newbyteorder())
+    np.testing.assert_array_equal(model.predict(swapped)[0], model.predict(observation)[0])
