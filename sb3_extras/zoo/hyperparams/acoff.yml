@@ -110,38 +110,38 @@ Hopper-v4:
   n_action_samples: 4
   policy_kwargs: {layer_norm: true, net_arch: {pi: [64, 64], qf: [128, 128], vf: [64, 64]}}
 
-# The preset, which is measured on the v4 env's first 100k steps.
+# Tuned for the v4 env's first 100k steps only: the preset.
 Ant-v4: &mujoco
   n_timesteps: 1_000_000
   policy: MlpPolicy
   preset: strong
 
-# The preset, which is measured on the v4 env's first 100k steps.
+# Tuned for the v4 env's first 100k steps only: the preset.
 Walker2d-v4:
   <<: *mujoco
 
-# The preset, which is measured on the v4 env's first 100k steps.
+# Tuned for the v4 env's first 100k steps only: the preset.
 Humanoid-v4:
   <<: *mujoco
   n_timesteps: 2_000_000
 
-# The preset, which is measured on the v4 env's first 100k steps.
+# Tuned for the v4 env's first 100k steps only: the preset.
 HalfCheetah-v5:
   <<: *mujoco
 
-# The preset, which is measured on the v4 env's first 100k steps.
+# Tuned for the v4 env's first 100k steps only: the preset.
 Ant-v5:
   <<: *mujoco
 
-# The preset, which is measured on the v4 env's first 100k steps.
+# Tuned for the v4 env's first 100k steps only: the preset.
 Hopper-v5:
   <<: *mujoco
 
-# The preset, which is measured on the v4 env's first 100k steps.
+# Tuned for the v4 env's first 100k steps only: the preset.
 Walker2d-v5:
   <<: *mujoco
 
-# The preset, which is measured on the v4 env's first 100k steps.
+# Tuned for the v4 env's first 100k steps only: the preset.
 Humanoid-v5:
   <<: *mujoco
   n_timesteps: 2_000_000
