@@ -89,6 +89,7 @@ def _left_open(values: Values, given: Values, options: Values) -> Values:
         "target_networks": not (options.get("batch_norm") and options.get("averaged"))
         or options.get("n_critics") == 1
         or "target_update_interval" in given,
+        "tau": not (given.get("target_networks", True) or options.get("averaged")),
         "smoothed_actor": 0 in (given.get("target_policy_noise"), given.get("target_noise_clip")),
         "baseline": given.get("n_action_samples") == 1,
         "prioritized_replay": any(name.startswith("priority_") for name in given),

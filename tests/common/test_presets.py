@@ -99,6 +99,7 @@ def linear(n_inputs, n_outputs):
         (ACOff, None, {"policy_kwargs": {"networks": {"pi": linear, "qf": linear}}}),
         (ACOff, Random(spaces.MultiBinary(2), spaces.Discrete(4)), {}),
         (ACOff, RandomMixed(NESTED), {}),
+        (DelayedTD3, Random(BOX), {"target_networks": False, "policy_kwargs": {"averaged": False}}),
     ],
 )
 def test_it_gives_way_to_what_would_conflict(cls, env, options):
