@@ -40,6 +40,7 @@ _OF_MODELS = {
     "priority_eps": "added to each absolute TD error. None is 1e-6.",
     "action_repeat": "for how many steps an action is held while collecting.",
     "random_steps": "steps of uniformly random actions at the start. None is `learning_starts`.",
+    "random_repeat": "env steps for which each of those is held. None holds them as any other.",
     "normalize_observations": "whether the policy scales them by their running mean and variance. "
     '"auto" does unless they are images, discrete, or scaled by a `VecNormalize`.',
     "max_grad_norm": 'a limit on each network\'s gradient norm, or {"pi": ..., "qf": ...}.',

@@ -59,6 +59,7 @@ class ExtrasAlgorithm(Predicting):
         priority_eps: float | None,
         action_repeat: int,
         random_steps: int | None,
+        random_repeat: int | None,
         normalize_observations: bool | str,
         max_grad_norm: Clip,
         max_grad_value: Clip,
@@ -77,6 +78,9 @@ class ExtrasAlgorithm(Predicting):
         self.priority_alpha, self.priority_beta = priority_alpha, priority_beta
         self.priority_eps = priority_eps
         self.action_repeat, self.random_steps = action_repeat, random_steps
+        self.random_repeat = random_repeat
+        if not self._warm_up(self.learning_starts):
+            checks.refuse_unused("there is no random warm-up", random_repeat=random_repeat)
         self.normalize_observations = normalize_observations
         self.max_grad_norm = checks.copy_containers(max_grad_norm)
         self.max_grad_value = checks.copy_containers(max_grad_value)
@@ -119,8 +123,8 @@ class ExtrasAlgorithm(Predicting):
             self.n_steps = _DEFAULT_N_STEPS if self._has_own_buffer() else given
         least = {"buffer_size": 1, "batch_size": 1, "learning_starts": 0, "gradient_steps": -1}
         least |= {"n_steps": 1, "action_repeat": 1}
-        if self.random_steps is not None:
-            least["random_steps"] = 0
+        optional = {"random_steps": 0, "random_repeat": 1}
+        least |= {name: low for name, low in optional.items() if getattr(self, name) is not None}
         for name, low in least.items():
             setattr(self, name, checks.whole_number(name, getattr(self, name), low))
         if (window := self._stats_window_size) is not None:

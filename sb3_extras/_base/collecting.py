@@ -39,6 +39,7 @@ class Collecting(Training):
 
     action_repeat: int
     random_steps: int | None
+    random_repeat: int | None = None
     _mid_step: bool
     _acts_in_predict = False
 
@@ -54,7 +55,12 @@ class Collecting(Training):
         return noise()
 
     def _hold_durations(self, at_random: bool) -> np.ndarray | int | None:
+        if at_random and self.random_repeat:
+            return self.random_repeat
         return self.action_repeat if self.action_repeat > 1 else None
+
+    def _warm_up(self, learning_starts: int) -> int:
+        return learning_starts if self.random_steps is None else self.random_steps
 
     def _setup_collecting(self) -> None:
         self._collector = Collector(self._actions, self.n_envs)
@@ -177,8 +183,7 @@ class Collecting(Training):
             actions.check_playable(masks)
         if (choosers := _choosers_of(self)) != self._choosers_seen:
             self._find_users_chooser(choosers)
-        random_steps = learning_starts if self.random_steps is None else self.random_steps
-        if at_random := self.num_timesteps < random_steps:
+        if at_random := self.num_timesteps < self._warm_up(learning_starts):
             chosen = self._random_actions(masks)
         else:
             chosen = (

@@ -23,12 +23,21 @@ def has_many_amounts(actions: spaces.Space) -> bool:
     return ActionFormat(actions).n_amounts > 6
 
 
-def strong_actor_critic(actions: spaces.Space) -> Values:
+def _warm_up(observations: spaces.Space, actions: spaces.Space) -> Values:
+    values: Values = {"learning_starts": 500, "random_steps": None}
+    if has_many_amounts(actions):
+        return values | {"random_steps": 0}
+    steers = isinstance(actions, spaces.Box) and ActionFormat(actions).size <= 2
+    if steers and not isinstance(observations, spaces.Discrete):
+        # Fresh random pushes cancel out, and never reach a distant reward.
+        return values | {"learning_starts": 1_000, "random_repeat": 24}
+    return values
+
+
+def strong_actor_critic(observations: spaces.Space, actions: spaces.Space) -> Values:
     """What the actor-critics' strong presets share."""
-    return {
+    return _warm_up(observations, actions) | {
         "learning_rate": 5e-4,
-        "learning_starts": 500,
-        "random_steps": 0 if has_many_amounts(actions) else None,
         "batch_size": 128,
         "n_steps": 2,
         "normalize_observations": "auto",
@@ -43,9 +52,9 @@ def strong_actor_critic(actions: spaces.Space) -> Values:
     }
 
 
-def strong_twins(actions: spaces.Space) -> Values:
+def strong_twins(observations: spaces.Space, actions: spaces.Space) -> Values:
     """Twin critics with batch norms are steady enough to be their own targets (Bhatt 2024)."""
-    values = strong_actor_critic(actions)
+    values = strong_actor_critic(observations, actions)
     values["policy_kwargs"]["optimizer_kwargs"] = {"betas": [0.5, 0.999]}
     return values | {
         "learning_rate": 1e-3,
@@ -91,6 +100,7 @@ def _left_open(values: Values, given: Values, options: Values) -> Values:
         or "target_update_interval" in given,
         "tau": not (given.get("target_networks", True) or options.get("averaged")),
         "smoothed_actor": 0 in (given.get("target_policy_noise"), given.get("target_noise_clip")),
+        "random_repeat": "action_repeat" in given,
         "baseline": given.get("n_action_samples") == 1,
         "prioritized_replay": any(name.startswith("priority_") for name in given),
     }

@@ -6,7 +6,7 @@ from sb3_extras._base.presets import Values, strong_twins
 
 
 def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
-    return strong_twins(actions) | {
+    return strong_twins(observations, actions) | {
         "n_steps": 1,
         "tau": 0.02,
         "action_noise": "auto_0.25",

@@ -103,6 +103,7 @@ class PERDQN(ExtrasAlgorithm):
         priority_eps: float | None = None,
         action_repeat: int = 1,
         random_steps: int | None = None,
+        random_repeat: int | None = None,
         normalize_observations: bool | str = False,
         max_grad_value: Clip = None,
         demonstration_share: float = 0.5,
@@ -141,6 +142,7 @@ class PERDQN(ExtrasAlgorithm):
             priority_eps=priority_eps,
             action_repeat=action_repeat,
             random_steps=random_steps,
+            random_repeat=random_repeat,
             normalize_observations=normalize_observations,
             max_grad_value=max_grad_value,
             demonstration_share=demonstration_share,
@@ -223,7 +225,7 @@ class PERDQN(ExtrasAlgorithm):
         return chosen
 
     def _hold_durations(self, at_random: bool) -> np.ndarray | int | None:
-        if not self.ez_greedy:
+        if not self.ez_greedy or (at_random and self.random_repeat):
             return super()._hold_durations(at_random)
         lengths = np.minimum(self._generator.zipf(_ZETA_EXPONENT, self.n_envs), _LONGEST_HOLD)
         return self.action_repeat * np.where(at_random or self._exploring, lengths, 1)

@@ -59,6 +59,7 @@ def test_unsupported_spaces(cls, env, advice):
                 "train_freq": 0,
                 "action_repeat": 0,
                 "random_steps": -1,
+                "random_repeat": 0,
                 "learning_rate": -1,
                 "qf_learning_rate": "fast",
                 "max_grad_norm": {"actor": 1},

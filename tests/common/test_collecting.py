@@ -89,6 +89,25 @@ def test_random_steps_are_apart_from_learning_starts():
     assert len(np.unique(env.taken[30:], axis=0)) == 1
 
 
+@pytest.mark.parametrize("cls", [DelayedTD3, OUDDPG, ACOff])
+def test_random_repeat_holds_the_warm_ups_actions_alone(cls):
+    env = Counting(BOX, length=100)
+    small(cls, env, random_steps=15, random_repeat=5, action_repeat=2).learn(22)
+    changes = np.flatnonzero(np.diff(env.taken, axis=0).any(axis=1)) + 1
+    assert changes.tolist() == [5, 10, 15, 17, 19, 21]
+
+
+def test_random_repeat_takes_the_place_of_ez_greedy_in_the_warm_up():
+    env = Counting(spaces.Discrete(1000), length=100)
+    small(PERDQN, env, random_steps=20, random_repeat=5, ez_greedy=True).learn(20)
+    assert (np.flatnonzero(np.diff(env.taken)) + 1).tolist() == [5, 10, 15]
+
+
+def test_random_repeat_needs_a_warm_up():
+    with pytest.raises(ValueError, match="no random warm-up"):
+        small(ACOff, random_steps=0, random_repeat=5)
+
+
 @pytest.mark.parametrize("stop", [lambda model: False, crash])
 def test_going_on_after_a_stop_stores_no_false_transition(stop):
     model = small(PERDQN, Counting(length=100))

@@ -140,6 +140,13 @@ def test_target_networks_are_dropped_only_for_twins_with_batch_norms(cls):
         assert strong(cls, policy_kwargs=options).target_networks
 
 
+@pytest.mark.parametrize("cls", [ACOff, DelayedTD3, OUDDPG])
+def test_the_warm_up_finds_a_distant_reward(cls):
+    model = cls("MlpPolicy", "MountainCarContinuous-v0", preset="strong", buffer_size=1000, seed=0)
+    assert model.learn(model.learning_starts).replay_buffer.rewards.max() > 99
+    assert strong(cls, model.env, action_repeat=2).random_repeat is None
+
+
 def test_the_values_are_those_of_the_published_runs():
     """A result records only the preset's name. After a change here, rerun results/strong."""
     values = [
