@@ -22,7 +22,8 @@ _OF_MODELS = {
     "replay_buffer_class": "another buffer, such as `HerReplayBuffer`.",
     "replay_buffer_kwargs": "further arguments for the buffer.",
     "optimize_memory_usage": "whether consecutive transitions share an observation in memory.",
-    "n_steps": "how many rewards a return sums. None is 3, or 1 if the buffer can do no more.",
+    "n_steps": "how many rewards a return sums. None is 3, or 2 for ACOff with Box actions, or 1 "
+    "if the buffer can do no more.",
     "stats_window_size": "how many recent episodes the logged returns and lengths cover.",
     "tensorboard_log": "the folder for TensorBoard's logs. None writes none.",
     "policy_kwargs": "arguments for the policy, such as `net_arch`. See `policies.MlpPolicy`.",

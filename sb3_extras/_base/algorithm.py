@@ -32,7 +32,6 @@ from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._saving.model_file import ReadOnCpu
 from sb3_extras._spaces import ActionFormat, by_key, check_spaces
 
-_DEFAULT_N_STEPS = 3  # What `n_steps=None` means, wherever the buffer can do it.
 # Above this many parameters, targets included, a GPU is likely to beat one core.
 _LARGEST_FOR_CPU = 2_000_000
 
@@ -117,10 +116,14 @@ class ExtrasAlgorithm(Predicting):
         kind = replay_setup.buffer_type(self._replay_settings()) if buffer is None else type(buffer)
         return issubclass(kind, UniformReplayBuffer)
 
+    def _usual_n_steps(self) -> int:
+        """What `n_steps=None` means, wherever the buffer can do it."""
+        return 3
+
     def _check_arguments(self) -> None:
         if self.n_steps is None:
             given = self.replay_buffer_kwargs.get("n_steps", 1)
-            self.n_steps = _DEFAULT_N_STEPS if self._has_own_buffer() else given
+            self.n_steps = self._usual_n_steps() if self._has_own_buffer() else given
         least = {"buffer_size": 1, "batch_size": 1, "learning_starts": 0, "gradient_steps": -1}
         least |= {"n_steps": 1, "action_repeat": 1}
         optional = {"random_steps": 0, "random_repeat": 1}

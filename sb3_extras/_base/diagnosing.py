@@ -122,7 +122,8 @@ class Diagnosing(UsersTrain):
                 "rewards",
                 f"all {rewards.size:,} rewards so far are {rewards[:1].sum():g}, so no action "
                 "looks better than another. Check the env's reward. If it is sparse, explore "
-                "further with action_repeat or random_steps, or call load_demonstrations.",
+                "further with action_repeat, or random_steps and random_repeat, or call "
+                "load_demonstrations.",
             )
 
     def _setup_learn(

@@ -195,6 +195,10 @@ class ACOff(Update):
         if _init_setup_model:
             self._setup_new_model()
 
+    def _usual_n_steps(self) -> int:
+        # Longer returns carry so much of old actions that some runs settle on a poor swing-up.
+        return 2 if isinstance(self.action_space, spaces.Box) else super()._usual_n_steps()
+
     def _check_arguments(self) -> None:
         super()._check_arguments()
         if self.use_sde or self.use_sde_at_warmup or self.sde_sample_freq != -1:

@@ -160,3 +160,8 @@ def test_a_state_s_actions_share_the_first_layer_unless_it_has_a_hook(actions):
     assert products_of_whole_inputs() == 0
     critic.q_networks[0][0].register_forward_hook(lambda _, x, __: rows.append(len(x[0])))
     assert (products_of_whole_inputs(), rows[0]) == (2, 20)
+
+
+@pytest.mark.parametrize(("actions", "n_steps"), [(BOX, 2), (DISCRETE, 3)])
+def test_the_default_return_is_shorter_for_box_actions(actions, n_steps):
+    assert ACOff("MlpPolicy", Random(actions)).replay_buffer.n_steps == n_steps
