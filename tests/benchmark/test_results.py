@@ -37,7 +37,7 @@ def stored(tmp_path):
     return out, command, out / read_plan(out)[0].file
 
 
-@pytest.mark.parametrize("name", ["standard", "ablation", "defaults", "warm-up"])
+@pytest.mark.parametrize("name", ["standard", "ablation", "defaults", "strong", "warm-up"])
 def test_a_new_argument_keeps_the_published_results_current(name, gain_an_argument):
     runs = load_suite(str(RESULTS / "warm-up.yml") if name == "warm-up" else name).runs
     assert all(run.defaults["new"] == run.defaults["policy"]["new"] == 1 for run in runs)
@@ -62,6 +62,16 @@ def test_a_changed_default_is_noticed_beside_a_new_argument(cls, gain_an_argumen
     runs = load_suite("standard").runs
     stale = {run.name for run in runs if find_result(RESULTS / "standard", run) is None}
     assert stale == {"dqn"}
+
+
+def test_results_of_format_1_are_reported_whole(tmp_path):
+    out = shutil.copytree(Path(__file__).parents[1] / "fixtures/format1/results", tmp_path / "out")
+    assert main(["report", str(out)]) == 0
+    report = (out / "report.md").read_text(encoding="utf-8")
+    assert "All 3 runs have finished" in report
+    for path in out.glob("*/*.json"):
+        returns = json.loads(path.read_text())["final_returns"]
+        assert f"| {sum(returns) / len(returns):.1f} |" in report
 
 
 def changed(**changes):
@@ -99,7 +109,7 @@ DAMAGE = {
     "no machine": changed(machine=lambda _: None),
     "other settings": changed(run=lambda run: run | {"settings": {}}),
     "another seed": copied_from("dqn-seed1-*"),
-    "another algorithm": copied_from("acoff-seed0-*"),
+    "another algorithm": copied_from("acoff-seed10-*"),
 }
 
 

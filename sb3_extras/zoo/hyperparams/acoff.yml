@@ -47,10 +47,11 @@ Pendulum-v1:
   tau: 0.02
   n_steps: 1
 
-# Carried over: the class's defaults.
+# Tuned: the preset, whose held warm-up finds the goal.
 MountainCarContinuous-v0:
   n_timesteps: 50_000
   policy: MlpPolicy
+  preset: strong
 
 # Tuned.
 LunarLander-v3:
@@ -99,22 +100,15 @@ HalfCheetah-v4:
   learning_starts: 1_000
   policy_kwargs: {net_arch: [128, 128]}
 
-# Tuned for the first 50k steps only.
-Hopper-v4:
-  n_timesteps: 1_000_000
-  policy: MlpPolicy
-  learning_starts: 1_000
-  n_steps: 5
-  tau: 0.02
-  target_entropy: 0.5
-  n_action_samples: 4
-  policy_kwargs: {layer_norm: true, net_arch: {pi: [64, 64], qf: [128, 128], vf: [64, 64]}}
-
 # Tuned for the v4 env's first 100k steps only: the preset.
 Ant-v4: &mujoco
   n_timesteps: 1_000_000
   policy: MlpPolicy
   preset: strong
+
+# Tuned for the v4 env's first 100k steps only: the preset.
+Hopper-v4:
+  <<: *mujoco
 
 # Tuned for the v4 env's first 100k steps only: the preset.
 Walker2d-v4:

@@ -53,73 +53,58 @@ BipedalWalkerHardcore-v3:
   learning_starts: 10_000
   policy_kwargs: {net_arch: [400, 300]}
 
-# Tuned for the first 50k steps only.
-HalfCheetah-v4:
+# Tuned for the v4 env's first 100k steps only: the preset.
+HalfCheetah-v4: &mujoco
   n_timesteps: 1_000_000
   policy: MlpPolicy
-  learning_starts: 5_000
-  batch_size: 128
-  gamma: 0.98
-  tau: 0.02
-  normalize_observations: true
-  policy_kwargs: {layer_norm: true, net_arch: [128, 128]}
+  preset: strong
 
-# Tuned for the first 50k steps only.
+# Tuned for the v4 env's first 100k steps only: the preset.
+Ant-v4:
+  <<: *mujoco
+
+# Tuned for the v4 env's first 100k steps only: the preset.
 Hopper-v4:
-  n_timesteps: 1_000_000
-  policy: MlpPolicy
-  learning_starts: 1_000
-  batch_size: 128
-  n_steps: 5
-  tau: 0.02
-  normalize_observations: true
-  noise_type: normal
-  noise_std: 0.3
-  policy_kwargs: {layer_norm: true, net_arch: [128, 128]}
+  <<: *mujoco
 
-# Carried over from the zoo's TD3 settings for v4.
-Ant-v4: &mujoco
-  n_timesteps: 1_000_000
-  policy: MlpPolicy
-  learning_starts: 10_000
-  policy_kwargs: {net_arch: [400, 300]}
-
-# Carried over from the zoo's TD3 settings for v4.
+# Tuned for the v4 env's first 100k steps only: the preset.
 Walker2d-v4:
   <<: *mujoco
 
-# Carried over from the zoo's TD3 settings for v4.
+# Tuned for the v4 env's first 100k steps only: the preset.
 Humanoid-v4:
   <<: *mujoco
   n_timesteps: 2_000_000
 
-# Carried over from the zoo's TD3 settings for v4.
-Swimmer-v4:
-  <<: *mujoco
-  gamma: 0.9999
-
-# Carried over from the zoo's TD3 settings for v4.
+# Tuned for the v4 env's first 100k steps only: the preset.
 HalfCheetah-v5:
   <<: *mujoco
 
-# Carried over from the zoo's TD3 settings for v4.
+# Tuned for the v4 env's first 100k steps only: the preset.
 Ant-v5:
   <<: *mujoco
 
-# Carried over from the zoo's TD3 settings for v4.
+# Tuned for the v4 env's first 100k steps only: the preset.
 Hopper-v5:
   <<: *mujoco
 
-# Carried over from the zoo's TD3 settings for v4.
+# Tuned for the v4 env's first 100k steps only: the preset.
 Walker2d-v5:
   <<: *mujoco
 
-# Carried over from the zoo's TD3 settings for v4.
+# Tuned for the v4 env's first 100k steps only: the preset.
 Humanoid-v5:
   <<: *mujoco
   n_timesteps: 2_000_000
 
 # Carried over from the zoo's TD3 settings for v4.
-Swimmer-v5:
-  <<: *mujoco
+Swimmer-v4: &swimmer
+  n_timesteps: 1_000_000
+  policy: MlpPolicy
   gamma: 0.9999
+  learning_starts: 10_000
+  policy_kwargs: {net_arch: [400, 300]}
+
+# Carried over from the zoo's TD3 settings for v4.
+Swimmer-v5:
+  <<: *swimmer

@@ -38,16 +38,11 @@ MountainCar-v0:
   normalize_observations: true
   policy_kwargs: {net_arch: [64, 64]}
 
-# Tuned. With held actions it hovers less.
+# Tuned: the preset.
 LunarLander-v3:
   n_timesteps: 100_000
   policy: MlpPolicy
-  learning_rate: lin_1e-3
-  gamma: 0.995
-  n_steps: 5
-  ez_greedy: true
-  exploration_final_eps: 0.02
-  policy_kwargs: {dueling: true}
+  preset: strong
 
 # Tuned, as one setting for the five games. They have no time limit, and a submarine that stays at
 # the surface would never end an evaluation.

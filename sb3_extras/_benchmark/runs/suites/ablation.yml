@@ -1,6 +1,12 @@
 # Each variant changes one thing in a zoo entry. Report it with `--include` and the results of
 # `standard`, which hold the unchanged entries.
-seeds: 5
+# Our settings were tuned after seeds 0-4 had been seen. Stock's never were.
+seeds:
+  acoff: &fresh [10, 11, 12, 13, 14]
+  per_dqn: *fresh
+  delayed_td3: *fresh
+  ou_ddpg: *fresh
+  others: 5
 
 variants:
   uniform_replay: {algorithm: per_dqn, settings: {prioritized_replay: false}}
@@ -51,6 +57,6 @@ envs:
     algorithms: [uniform_replay]
   HalfCheetah-v4:
     steps: 50000
-    algorithms: [no_baseline, no_delay, bursts_of_200]
+    algorithms: [no_baseline]
     episodes: 5
     final_episodes: 10

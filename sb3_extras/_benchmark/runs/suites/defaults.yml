@@ -1,5 +1,11 @@
 # What a user gets who passes no arguments, on both sides.
-seeds: 5
+# Our settings were tuned after seeds 0-4 had been seen. Stock's never were.
+seeds:
+  acoff: &fresh [10, 11, 12, 13, 14]
+  per_dqn: *fresh
+  delayed_td3: *fresh
+  ou_ddpg: *fresh
+  others: 5
 
 variants:
   dqn_defaults: {algorithm: dqn, zoo: false}
@@ -27,3 +33,5 @@ envs:
       - acoff_defaults
       - delayed_td3_defaults
       - ou_ddpg_defaults
+  # A random policy scores about -100 here, and standing still 1,000.
+  Ant-v4: {steps: 100000, algorithms: [acoff_defaults], evaluations: 10, episodes: 3}

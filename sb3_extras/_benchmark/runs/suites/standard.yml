@@ -1,4 +1,10 @@
-seeds: 5
+# Our settings were tuned after seeds 0-4 had been seen. Stock's never were.
+seeds:
+  acoff: &fresh [10, 11, 12, 13, 14]
+  per_dqn: *fresh
+  delayed_td3: *fresh
+  ou_ddpg: *fresh
+  others: 5
 
 envs:
   CartPole-v1:
