@@ -178,11 +178,13 @@ def test_the_zoos_settings_are_read_without_importing_it():
     [
         ("quick", 10),
         ("standard", 140),
-        ("ablation", 90),
-        ("defaults", 60),
+        ("ablation", 80),
+        ("defaults", 65),
         ("full", 250),
         ("strong", 30),
         ("strong-long", 15),
+        ("strong-elsewhere", 132),
+        ("strong-ablation", 60),
     ],
 )
 def test_built_in_suites_load_with_our_zoo_entries(suite, count):
