@@ -1,9 +1,10 @@
 # RL Zoo settings for ACOff. Arguments that an entry leaves out keep the class's defaults.
 
-# Carried over: the class's defaults.
+# Carried over: the preset.
 default:
   n_timesteps: 1_000_000
   policy: MlpPolicy
+  preset: strong
 
 # Tuned.
 CartPole-v1:
@@ -69,19 +70,11 @@ LunarLanderContinuous-v3:
   learning_starts: 10_000
   policy_kwargs: {net_arch: [400, 300]}
 
-# Carried over from the zoo's SAC settings, without gSDE.
+# Carried over: the preset, which walks within 50k steps.
 BipedalWalker-v3:
   n_timesteps: 500_000
   policy: MlpPolicy
-  learning_rate: 7.3e-4
-  buffer_size: 300_000
-  batch_size: 256
-  gamma: 0.98
-  tau: 0.02
-  train_freq: 64
-  gradient_steps: 64
-  learning_starts: 10_000
-  policy_kwargs: {net_arch: [400, 300]}
+  preset: strong
 
 # Carried over from the zoo's SAC settings, without the entropy coefficient.
 BipedalWalkerHardcore-v3:

@@ -1,9 +1,10 @@
 # RL Zoo settings for OUDDPG. Arguments that an entry leaves out keep the class's defaults.
 
-# Carried over: the class's defaults.
+# Carried over: the preset.
 default:
   n_timesteps: 1_000_000
   policy: MlpPolicy
+  preset: strong
 
 # Tuned.
 Pendulum-v1:
@@ -40,15 +41,11 @@ LunarLanderContinuous-v3:
   n_steps: 1
   policy_kwargs: {net_arch: [400, 300]}
 
-# Carried over from the zoo's DDPG settings, with the class's own noise.
+# Carried over: the preset, which walks within 50k steps.
 BipedalWalker-v3:
   n_timesteps: 1_000_000
   policy: MlpPolicy
-  gamma: 0.98
-  buffer_size: 200_000
-  learning_starts: 10_000
-  n_steps: 1
-  policy_kwargs: {net_arch: [400, 300]}
+  preset: strong
 
 # Carried over from the zoo's DDPG settings, with the class's own noise.
 BipedalWalkerHardcore-v3:
@@ -59,25 +56,39 @@ BipedalWalkerHardcore-v3:
   n_steps: 1
   policy_kwargs: {net_arch: [400, 300]}
 
+# Carried over: the preset, which was ahead early in a run on the v4 env.
+HalfCheetah-v4: &strong
+  n_timesteps: 1_000_000
+  policy: MlpPolicy
+  preset: strong
+
+# Carried over: the preset, which was ahead early in a run on the v4 env.
+Ant-v4:
+  <<: *strong
+
+# Carried over: the preset, which was ahead early in a run on the v4 env.
+Walker2d-v4:
+  <<: *strong
+
+# Carried over: the preset, which was ahead early in a run on the v4 env.
+HalfCheetah-v5:
+  <<: *strong
+
+# Carried over: the preset, which was ahead early in a run on the v4 env.
+Ant-v5:
+  <<: *strong
+
+# Carried over: the preset, which was ahead early in a run on the v4 env.
+Walker2d-v5:
+  <<: *strong
+
 # Carried over from the zoo's DDPG settings for v4, with the class's own noise.
-HalfCheetah-v4: &mujoco
+Hopper-v4: &mujoco
   n_timesteps: 1_000_000
   policy: MlpPolicy
   learning_starts: 10_000
   n_steps: 1
   policy_kwargs: {net_arch: [400, 300]}
-
-# Carried over from the zoo's DDPG settings for v4, with the class's own noise.
-Ant-v4:
-  <<: *mujoco
-
-# Carried over from the zoo's DDPG settings for v4, with the class's own noise.
-Hopper-v4:
-  <<: *mujoco
-
-# Carried over from the zoo's DDPG settings for v4, with the class's own noise.
-Walker2d-v4:
-  <<: *mujoco
 
 # Carried over from the zoo's DDPG settings for v4, with the class's own noise.
 Humanoid-v4:
@@ -90,19 +101,7 @@ Swimmer-v4:
   gamma: 0.9999
 
 # Carried over from the zoo's DDPG settings for v4, with the class's own noise.
-HalfCheetah-v5:
-  <<: *mujoco
-
-# Carried over from the zoo's DDPG settings for v4, with the class's own noise.
-Ant-v5:
-  <<: *mujoco
-
-# Carried over from the zoo's DDPG settings for v4, with the class's own noise.
 Hopper-v5:
-  <<: *mujoco
-
-# Carried over from the zoo's DDPG settings for v4, with the class's own noise.
-Walker2d-v5:
   <<: *mujoco
 
 # Carried over from the zoo's DDPG settings for v4, with the class's own noise.

@@ -1,9 +1,10 @@
 # RL Zoo settings for PERDQN. Arguments that an entry leaves out keep the class's defaults.
 
-# Carried over: the class's defaults.
+# Carried over: the preset.
 default:
   n_timesteps: 1_000_000
   policy: MlpPolicy
+  preset: strong
 
 # Tuned.
 CartPole-v1:
