@@ -13,6 +13,13 @@ def test_a_stretch_ends_where_the_median_seed_has_trained_long_enough():
     assert recheck_seconds.stretch(entry, 100) == (30, 8)
 
 
+def test_the_time_to_a_return_is_taken_at_the_median_seed_s_step():
+    seeds = [([1, 2, 9], [5, 5, 5]), ([5, 6, 7], [0, 5, 7]), ([2, 4, 8], [0, 0, 0])]
+    entry = Entry([SimpleNamespace(steps=[10, 20, 30], seconds=s, returns=r) for s, r in seeds])
+    assert recheck_seconds.recorded_seconds_to(entry, 5) == 4
+    assert recheck_seconds.recorded_seconds_to(entry, 6) == float("inf")
+
+
 def test_it_stops_early_and_keeps_the_schedules_of_the_whole_run(tiny_suite, monkeypatch):
     (run,) = load_suite(tiny_suite("CartPole-v1")).runs
     models = []
