@@ -10,7 +10,8 @@ def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
     if not ActionFormat(actions).n_amounts:
         # With the other values it missed rare rewards that the defaults find.
         return {"policy_kwargs": {"averaged": True}}
-    values = strong_twins(observations, actions) | {"baseline": "mean", "n_action_samples": 4}
+    values = strong_twins(observations, actions)
+    values |= {"baseline": "mean", "n_action_samples": 4}
     if has_many_amounts(actions):
         values["policy_kwargs"]["log_std_init"] = -1.2
     return values
