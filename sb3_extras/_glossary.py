@@ -67,6 +67,7 @@ _OF_POLICIES = {
     "n_atoms": "above 1, a critic learns a distribution over so many values, which cover the "
     "returns in the buffer.",
     "averaged": "whether `predict` and the exports use the Polyak average of the acting network.",
+    "tabular": "for Discrete observations and actions, whether a table replaces each network.",
     "share_features_extractor": "whether all networks use one extractor, which the actor trains.",
     "args": "SB3's further arguments, in its order.",
     "kwargs": "SB3's further arguments.",

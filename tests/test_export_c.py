@@ -109,6 +109,8 @@ MODELS = {
     "strong": lambda: build(ACOff, VECTOR, **NORMED),
     "strong_td3": lambda: build(DelayedTD3, VECTOR, **NORMED),
     "strong_dqn": lambda: build(PERDQN, VECTOR, FIVE, **FITTED),
+    "table": lambda: build(ACOff, spaces.Discrete(9), FIVE, tabular=True, net_arch=None),
+    "table_dqn": lambda: build(PERDQN, spaces.Discrete(9), FIVE, tabular=True, net_arch=None),
     "stock_dqn": lambda: build(DQN, PLAIN, spaces.Discrete(5), activation_fn=nn.Tanh),
     "stock_td3": lambda: build(TD3),
     **{

@@ -11,11 +11,14 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from sb3_extras._base.keywords import Constructor
 from sb3_extras._checks import check_choice
 from sb3_extras._networks.actor_critic import NORM_OPTIONS
-from sb3_extras._networks.policy import ExtrasPolicy
+from sb3_extras._networks.policy import ExtrasPolicy, fits_a_table
 from sb3_extras._spaces import ActionFormat
 
 Values = dict[str, Any]
 Preset = Callable[[spaces.Space, spaces.Space], Values]  # From observations and actions.
+
+
+_OPTIONS_OF_TABLES = {"averaged", "n_critics", "optimizer_kwargs"}
 
 
 def has_many_amounts(actions: spaces.Space) -> bool:
@@ -64,6 +67,38 @@ def strong_twins(observations: spaces.Space, actions: spaces.Space) -> Values:
     }
 
 
+def strong_table(adam_eps: float) -> Values:
+    """Untried actions keep their value near 0, so those that cost something are tried in turn.
+
+    A network would drag them down with the rest, and so would longer returns.
+    """
+    return {
+        "learning_rate": 0.03,
+        "learning_starts": 2_000,
+        "batch_size": 128,
+        "n_steps": 1,
+        "tau": 0.1,
+        # With Adam's usual eps, the steps never settle below the gaps between actions.
+        "policy_kwargs": {
+            "tabular": True,
+            "averaged": True,
+            "optimizer_kwargs": {"eps": adam_eps},
+        },
+    }
+
+
+def _gets_a_table(model: Any, given: Values) -> bool:
+    """Unless the call is written for a network, whose rates are far too low for a table."""
+    options = model.policy_kwargs
+    expects_a_network = (
+        options.keys() - _OPTIONS_OF_TABLES
+        or given.keys() & {"learning_rate", "qf_learning_rate"}
+        or model.policy_class not in (*model.policy_aliases.values(), *model._stock_policies)
+    )
+    fits = fits_a_table(model.observation_space, model.action_space)
+    return options.get("tabular", fits and not expects_a_network)
+
+
 def taking_presets(constructor: Constructor) -> Constructor:
     """For an algorithm's `__init__`, which cannot tell a default from an equal, passed value."""
     signature = inspect.signature(constructor)
@@ -81,6 +116,9 @@ def taking_presets(constructor: Constructor) -> Constructor:
         if not (issubclass(kind, ExtrasPolicy) or kind in self._stock_policies):
             raise ValueError("A preset needs one of sb3_extras' policies, or a subclass")
         values = self._presets[preset](self.observation_space, self.action_space)
+        table = values.pop("for_a_table", None)
+        if table and _gets_a_table(self, given):
+            values = table
         options = _policy_options(values.pop("policy_kwargs"), self.policy_kwargs)
         vars(self).update(_left_open(values, given, options), policy_kwargs=options)
         if given.get("_init_setup_model", True):
@@ -101,6 +139,7 @@ def _left_open(values: Values, given: Values, options: Values) -> Values:
         "tau": not (given.get("target_networks", True) or options.get("averaged")),
         "smoothed_actor": 0 in (given.get("target_policy_noise"), given.get("target_noise_clip")),
         "random_repeat": "action_repeat" in given,
+        "ent_coef": "target_entropy" in given,
         "baseline": given.get("n_action_samples") == 1,
         "prioritized_replay": any(name.startswith("priority_") for name in given),
     }

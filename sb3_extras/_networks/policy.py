@@ -14,7 +14,7 @@ from stable_baselines3.common.utils import get_device
 from torch import nn
 from typing_extensions import Self
 
-from sb3_extras._checks import check_choice, copy_containers
+from sb3_extras._checks import check_choice, copy_containers, refuse_unused
 from sb3_extras._glossary import documented
 from sb3_extras._networks.atoms import Atoms
 from sb3_extras._networks.images import extractor_for
@@ -37,8 +37,24 @@ def mlp(
     net_arch: list[int],
     activation_fn: type[nn.Module],
     norm: type[nn.Module] | None = None,
+    with_bias: bool = True,
 ) -> nn.Sequential:
-    return add_norms(nn.Sequential(*create_mlp(n_inputs, n_outputs, net_arch, activation_fn)), norm)
+    layers = create_mlp(n_inputs, n_outputs, net_arch, activation_fn, with_bias=with_bias)
+    return add_norms(nn.Sequential(*layers), norm)
+
+
+def fits_a_table(observations: spaces.Space, actions: spaces.Space) -> bool:
+    return isinstance(observations, spaces.Discrete) and isinstance(actions, spaces.Discrete)
+
+
+def check_table(observations: spaces.Space, actions: spaces.Space, **of_networks: Any) -> None:
+    """A table is one linear layer on the one-hot state. A bias would be shared by all states."""
+    if not fits_a_table(observations, actions):
+        raise ValueError(
+            f"tabular needs Discrete observations and actions, not {observations} and {actions}"
+        )
+    given = {k: v for k, v in of_networks.items() if v and v is not FlattenExtractor}
+    refuse_unused("a table has no other layers", **given)
 
 
 @documented
@@ -52,7 +68,7 @@ class ExtrasPolicy(Predictor):
     _acting: ClassVar[str]  # The network that chooses actions.
 
     # For released policies, which are unpickled without `__init__`.
-    layer_norm = unit_weights = averaged = False
+    layer_norm = unit_weights = averaged = tabular = False
 
     def __init__(
         self,

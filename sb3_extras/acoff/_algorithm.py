@@ -1,7 +1,7 @@
 """An off-policy actor-critic with a score-function actor and a baseline."""
 
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy  # It imports `special`, which is slow, on first use.
@@ -24,28 +24,19 @@ from sb3_extras._checks import (
     whole_number,
 )
 from sb3_extras._glossary import documented
-from sb3_extras._learning.batch import Batch, batch_from
+from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.feed import Noise
-from sb3_extras._networks.layers import modes_kept, submodule
+from sb3_extras._networks.layers import submodule
 from sb3_extras._networks.normalizer import Undo
-from sb3_extras._saving.model_file import global_generators_seeded
+from sb3_extras.acoff._analysis import ActorAnalysis as ActorAnalysis  # Pickles name it here.
+from sb3_extras.acoff._analysis import Analysis
 from sb3_extras.acoff._networks import drawn_actions, torch_noise
 from sb3_extras.acoff._presets import strong
-from sb3_extras.acoff._update import Update
 from sb3_extras.acoff.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 
-class ActorAnalysis(NamedTuple):
-    """Arrays over (state, action drawn there). Actions are in the env's own units."""
-
-    observations: Any
-    actions: np.ndarray
-    q_values: np.ndarray
-    advantages: np.ndarray
-
-
 @documented
-class ACOff(Update):
+class ACOff(Analysis):
     """An actor-critic for Box, Discrete, MultiDiscrete and MultiBinary actions, and any mix.
 
     Its arguments begin with those of SB3's `SAC`, in the same order.
@@ -57,6 +48,7 @@ class ACOff(Update):
     :param n_action_samples: actions drawn per replayed state, or "all" for Discrete.
     :param normalize_rewards: whether rewards are divided by their root mean square.
     :param noise_correlation: the lag-1 correlation of the noise from which actions are drawn.
+    :param saturation_penalty: keeps every legal choice likely enough to be tried, and to recover.
     :param action_noise: one of SB3's, added to Box actions while collecting.
     :param ent_coef: the entropy's weight: a number, or tuned from 0.1 ("auto") or as in "auto_0.5".
     :param target_update_interval: updates between moves of the critics' targets.
@@ -80,7 +72,6 @@ class ACOff(Update):
     )
     _clip_parts: ClassVar = {"actor": "pi", "critic": "qf", "value_net": "qf"}
     _aliases = ("actor", "critic", "critic_target", "value_net", "log_ent_coef")
-    _n_analyses = 0
     _usual_tau = 0.01
 
     @explaining_keywords
@@ -140,6 +131,7 @@ class ACOff(Update):
         policy_delay: int = 1,
         cautious_actor: bool = False,
         target_networks: bool = True,
+        saturation_penalty: float = 0.0,
     ) -> None:
         super().__init__(
             policy,
@@ -191,7 +183,7 @@ class ACOff(Update):
         self.normalize_rewards = normalize_rewards
         self.noise_correlation = noise_correlation
         self.policy_delay, self.cautious_actor = policy_delay, cautious_actor
-        self.target_networks = target_networks
+        self.target_networks, self.saturation_penalty = target_networks, saturation_penalty
         if _init_setup_model:
             self._setup_new_model()
 
@@ -224,6 +216,11 @@ class ACOff(Update):
         if self.baseline == "mean" and self.n_action_samples == 1:
             raise ValueError('baseline="mean" needs n_action_samples >= 2, or every advantage is 0')
         check_number("noise_correlation", self.noise_correlation, high=0.9999)
+        check_number("saturation_penalty", self.saturation_penalty)
+        if not self._actions.n_choices:
+            refuse_unused(
+                "a Box has no choices", saturation_penalty=self.saturation_penalty or None
+            )
         if not self._actions.n_amounts:
             refuse_unused(
                 "discrete actions have no std", log_std_learning_rate=self.log_std_learning_rate
@@ -355,43 +352,4 @@ class ACOff(Update):
         for_target = None if self.critic.by_action else self._draws(batch_size, 1)
         return for_target, None if isinstance(per_state, str) else self._draws(
             batch_size, per_state
-        )
-
-    @torch.no_grad()
-    def analyze_actor(self, batch_size: int = 256, n_action_samples: int = 16) -> ActorAnalysis:
-        """Draw actions at replayed states, and give their values and advantages.
-
-        Values are in the rewards' own units, and not standardised. Training is not disturbed.
-
-        :param batch_size: how many states.
-        :param n_action_samples: how many actions at each.
-        """
-        batch_size = whole_number("batch_size", batch_size, 1)
-        n_action_samples = whole_number("n_action_samples", n_action_samples, 1)
-        whole_number("batch_size times n_action_samples", batch_size * n_action_samples, 1)
-        self._n_analyses += 1
-        seeded = global_generators_seeded(self._generator, self._n_analyses)
-        with modes_kept(self.policy.modules()), seeded:
-            return self._analyze(batch_size, n_action_samples)
-
-    def _analyze(self, batch_size: int, n_action_samples: int) -> ActorAnalysis:
-        samples = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
-        batch = batch_from(samples, self._actions, self.gamma)
-        self.policy.set_training_mode(False)
-        distribution = self.actor(batch.observations, batch.action_masks)
-        noise = torch_noise(self._actions, batch_size, n_action_samples).to(self.device)
-        actions = distribution.actions(distribution.draw(noise))
-        values = self._actors_values(batch, actions)
-        level = values.mean(dim=1, keepdim=True) if self.baseline == "mean" else 0
-        if self.baseline == "value":
-            level = self.value_net(batch.observations)
-        in_env = self._actions.to_env(actions.flatten(0, 1).cpu().numpy())
-        seen = batch.observations
-        return ActorAnalysis(
-            {k: v.cpu().numpy() for k, v in seen.items()}
-            if isinstance(seen, dict)
-            else seen.cpu().numpy(),
-            in_env.reshape(batch_size, n_action_samples, *self._actions.shape),
-            values.cpu().numpy() / self._reward_scale(),
-            (values - level).cpu().numpy() / self._reward_scale(),
         )

@@ -94,6 +94,13 @@ class Categoricals:
     def max_entropy(self) -> Tensor:
         return self.legal.float().sum(dim=2).log().sum(dim=1)
 
+    def saturation(self) -> Tensor:
+        """Each state's mean of -log p over its legal choices: a log barrier (Agarwal 2021).
+
+        Its gradient, unlike the entropy's, does not vanish as a choice becomes unlikely.
+        """
+        return -self.log_probabilities.sum(dim=(1, 2)) / self.legal.float().sum(dim=(1, 2))
+
 
 class Mixed:
     """Amounts and then choices, independent of each other. Its draws hold choices as floats."""
@@ -101,6 +108,7 @@ class Mixed:
     def __init__(self, amounts: SquashedGaussian, choices: Categoricals) -> None:
         self.amounts, self.choices = amounts, choices
         self.std, self.max_entropy = amounts.std, choices.max_entropy
+        self.saturation = choices.saturation
 
     def _split(self, values: Tensor) -> tuple[Tensor, Tensor]:
         n_amounts = self.amounts.mean.shape[2]

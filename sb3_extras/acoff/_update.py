@@ -59,6 +59,7 @@ class Update(ExtrasAlgorithm):
     target_update_interval: int
     policy_delay: int
     cautious_actor: bool
+    saturation_penalty: float
     target_networks: bool
     baseline: str | None
     normalize_advantage: bool
@@ -78,6 +79,7 @@ class Update(ExtrasAlgorithm):
             self.baseline,
             self.normalize_advantage,
             self.cautious_actor,
+            not self.saturation_penalty,
             self.target_networks,
         )
         return networks, self.td_loss, self.actor_loss, kinds, options
@@ -167,7 +169,7 @@ class Update(ExtrasAlgorithm):
         return categorical_target(batch.rewards, batch.discounts, following, atoms)
 
     def actor_loss(self, batch: Batch) -> Tensor:
-        """The score-function loss, less the entropy bonus. Override it to add a term.
+        """The score-function loss, with the entropy bonus and any penalty. Override it to add more.
 
         `batch.actor_noise`, of shape (batch, n_action_samples, action size), gives the actions.
         """
@@ -176,7 +178,11 @@ class Update(ExtrasAlgorithm):
             judged = self._judge(batch)
         log_probs = judged.distribution.log_prob(judged.draws)
         score_loss = losses.score_function_loss(log_probs, judged.advantages, judged.shares)
-        return score_loss - judged.ent_coef * judged.entropy
+        loss = score_loss - judged.ent_coef * judged.entropy
+        if not self.saturation_penalty:
+            return loss
+        distribution: Any = judged.distribution
+        return loss + live(lambda: self.saturation_penalty) * distribution.saturation().mean()
 
     def _imitation_loss(self, judged: _Judgement) -> Tensor:
         actions, rows = judged.batch.actions, judged.batch.is_demonstration

@@ -14,7 +14,7 @@ from sb3_extras._checks import check_choice, check_number, refuse_unused
 from sb3_extras._glossary import documented
 from sb3_extras._networks.actor_critic import NORM_OPTIONS, ActorCriticPolicy
 from sb3_extras._networks.normalizer import RunningMoments
-from sb3_extras._networks.policy import mlp
+from sb3_extras._networks.policy import check_table, mlp
 from sb3_extras.acoff._distributions import LOG_STD_MAX, LOG_STD_MIN
 from sb3_extras.acoff._networks import Actor, Baseline, Critic, NetworkFactory
 
@@ -35,6 +35,7 @@ class MlpPolicy(ActorCriticPolicy):
         *ActorCriticPolicy._architecture_names,
         "log_std_init",
         "state_dependent_std",
+        "tabular",
     )
 
     def __init__(
@@ -53,6 +54,7 @@ class MlpPolicy(ActorCriticPolicy):
         unit_weights: bool = False,
         n_atoms: int = 1,
         averaged: bool = False,
+        tabular: bool = False,
         log_std_init: float | None = None,
         state_dependent_std: bool | None = None,
         share_features_extractor: bool = False,
@@ -76,7 +78,15 @@ class MlpPolicy(ActorCriticPolicy):
             actor_layer_norm=actor_layer_norm,
             unit_weights=unit_weights,
             averaged=averaged,
+            tabular=tabular,
         )
+        if tabular:
+            layers = {name: getattr(self, name) for name in NORM_OPTIONS}
+            layers |= {"features_extractor_class": self.features_extractor_class}
+            check_table(
+                observation_space, action_space, net_arch=net_arch, networks=networks, **layers
+            )
+            net_arch = []
         self.net_arch = [64, 64] if net_arch is None else net_arch
         self.activation_fn, self.networks = activation_fn, networks
         self.log_std_init, self.state_dependent_std = log_std_init, state_dependent_std
@@ -104,6 +114,7 @@ class MlpPolicy(ActorCriticPolicy):
                 net_arch=hidden,
                 activation_fn=self.activation_fn,
                 norm=self._critic_norm() if part == "qf" else None,
+                with_bias=not self.tabular,
             )
             for part, hidden in ({"vf": sizes["qf"]} | sizes).items()
         }

@@ -21,11 +21,11 @@ _INITIAL_SIGMA = 0.5
 class NoisyLinear(nn.Linear):
     """Factorised Gaussian noise on the weights (Fortunato 2018), off unless `noise` is set."""
 
-    def __init__(self, n_inputs: int, n_outputs: int) -> None:
-        super().__init__(n_inputs, n_outputs)
+    def __init__(self, n_inputs: int, n_outputs: int, bias: bool = True) -> None:
+        super().__init__(n_inputs, n_outputs, bias)
         sigma = _INITIAL_SIGMA / math.sqrt(n_inputs)
         self.weight_sigma = nn.Parameter(torch.full_like(self.weight, sigma))
-        self.bias_sigma = nn.Parameter(torch.full_like(self.bias, sigma))
+        self.bias_sigma = nn.Parameter(torch.full_like(self.bias, sigma)) if bias else None
         self.noise: Tensor | None = None
 
     @property
@@ -72,7 +72,7 @@ class RainbowQNetwork(QNetwork):
     """With `dueling`, `q_net` gives the advantages and `value_net`, a second MLP, the value."""
 
     atoms: Tensor
-    layer_norm = False  # For released networks, which are unpickled without `__init__`.
+    layer_norm = tabular = False  # For released networks, which are unpickled without `__init__`.
 
     def __init__(
         self,
@@ -83,14 +83,15 @@ class RainbowQNetwork(QNetwork):
         v_min: float | None = None,
         v_max: float | None = None,
         layer_norm: bool = False,
+        tabular: bool = False,
         fitted_atoms: Atoms | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         self.dueling, self.noisy, self.n_atoms = dueling, noisy, n_atoms
         self.v_min, self.v_max = v_min, v_max
-        self.layer_norm = layer_norm
-        if noisy or layer_norm or n_atoms > 1:
+        self.layer_norm, self.tabular = layer_norm, tabular
+        if noisy or layer_norm or tabular or n_atoms > 1:
             self.q_net = self._stream(int(self.action_space.n))
         if dueling:
             self.value_net = self._stream(1)
@@ -105,11 +106,12 @@ class RainbowQNetwork(QNetwork):
         return super().__getattr__(name)
 
     def _stream(self, n_outputs: int) -> nn.Sequential:
-        sizes, norm = (self.features_dim, n_outputs * self.n_atoms), nn.LayerNorm
-        layers = mlp(*sizes, self.net_arch, self.activation_fn, norm if self.layer_norm else None)
+        sizes = self.features_dim, n_outputs * self.n_atoms
+        norm, with_bias = nn.LayerNorm if self.layer_norm else None, not self.tabular
+        layers = mlp(*sizes, self.net_arch, self.activation_fn, norm, with_bias)
         for index, layer in enumerate(layers):
             if self.noisy and isinstance(layer, nn.Linear):
-                layers[index] = NoisyLinear(layer.in_features, layer.out_features)
+                layers[index] = NoisyLinear(layer.in_features, layer.out_features, with_bias)
         return layers
 
     def outputs(self, obs: PyTorchObs) -> Tensor:
@@ -132,4 +134,4 @@ class RainbowQNetwork(QNetwork):
         return super()._get_constructor_parameters() | own
 
 
-RAINBOW_ARGUMENTS = ("dueling", "noisy", "n_atoms", "v_min", "v_max", "layer_norm")
+RAINBOW_ARGUMENTS = ("dueling", "noisy", "n_atoms", "v_min", "v_max", "layer_norm", "tabular")

@@ -2,7 +2,7 @@
 
 from gymnasium import spaces
 
-from sb3_extras._base.presets import Values
+from sb3_extras._base.presets import Values, strong_table
 from sb3_extras._spaces import by_key
 
 
@@ -15,8 +15,12 @@ def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
         "normalize_observations": "auto",
         "policy_kwargs": options,
     }
-    if isinstance(observations, spaces.Discrete):  # Atoms blur a table's small action gaps.
-        return values | {"policy_kwargs": {"layer_norm": True, "averaged": True}}
+    if isinstance(observations, spaces.Discrete):  # Atoms blur the small gaps between actions.
+        table = strong_table(adam_eps=1e-4) | {"train_freq": 1, "target_update_interval": 1}
+        return values | {
+            "policy_kwargs": {"layer_norm": True, "averaged": True},
+            "for_a_table": table,
+        }
     if not any(len(part.shape or ()) == 3 for part in by_key(observations).values()):
         return values
     return values | {

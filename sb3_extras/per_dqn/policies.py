@@ -10,7 +10,7 @@ from stable_baselines3.dqn.policies import DQNPolicy
 from sb3_extras._checks import check_choice, check_number, refuse_unused, whole_number
 from sb3_extras._glossary import documented
 from sb3_extras._networks.images import FrameCNN
-from sb3_extras._networks.policy import ExtrasPolicy
+from sb3_extras._networks.policy import ExtrasPolicy, check_table
 from sb3_extras.per_dqn._losses import best_legal
 from sb3_extras.per_dqn._networks import RAINBOW_ARGUMENTS, RainbowQNetwork
 
@@ -52,11 +52,14 @@ class MlpPolicy(ExtrasPolicy, DQNPolicy):
         layer_norm: bool = False,
         unit_weights: bool = False,
         averaged: bool = False,
+        tabular: bool = False,
         **kwargs: Any,
     ) -> None:
         self.dueling, self.noisy, self.fit_atoms = dueling, noisy, fit_atoms
         self.layer_norm, self.unit_weights, self.averaged = layer_norm, unit_weights, averaged
-        for name in ("dueling", "noisy", "fit_atoms", "layer_norm", "unit_weights", "averaged"):
+        self.tabular = tabular
+        switches = "dueling", "noisy", "fit_atoms", "layer_norm", "unit_weights", "averaged"
+        for name in (*switches, "tabular"):
             check_choice(name, getattr(self, name), (True, False))
         self.n_atoms = whole_number("n_atoms", n_atoms, 1)
         if n_atoms == 1:
@@ -73,6 +76,10 @@ class MlpPolicy(ExtrasPolicy, DQNPolicy):
             raise ValueError(f"PERDQN has one network, so net_arch must be a list, not {net_arch}")
         chosen = kwargs.get("features_extractor_class")
         extractor = chosen or self._default_extractor
+        if tabular:
+            layers = {"net_arch": net_arch, "layer_norm": layer_norm}
+            check_table(observation_space, action_space, **layers, features_extractor_class=chosen)
+            net_arch = []
         if net_arch is None:  # These two end in a hidden layer of their own.
             net_arch = [] if extractor in (NatureCNN, FrameCNN) else [128, 128]
         if layer_norm and extractor in (NatureCNN, FrameCNN) and chosen is not NatureCNN:

@@ -183,7 +183,7 @@ def test_the_zoos_settings_are_read_without_importing_it():
         ("full", 250),
         ("strong", 30),
         ("strong-long", 15),
-        ("strong-elsewhere", 132),
+        ("strong-elsewhere", 156),
         ("strong-ablation", 60),
     ],
 )

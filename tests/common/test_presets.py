@@ -99,6 +99,7 @@ def linear(n_inputs, n_outputs):
         (ACOff, None, {"policy_kwargs": {"networks": {"pi": linear, "qf": linear}}}),
         (ACOff, Random(spaces.MultiBinary(2), spaces.Discrete(4)), {}),
         (ACOff, RandomMixed(NESTED), {}),
+        (ACOff, Random(DISCRETE), {"target_entropy": 0.3, "n_action_samples": 1}),
         (DelayedTD3, Random(BOX), {"target_networks": False, "policy_kwargs": {"averaged": False}}),
     ],
 )
@@ -119,6 +120,8 @@ def test_it_gives_way_to_what_would_conflict(cls, env, options):
         (DelayedTD3, {"target_networks": False, "tau": 0.1}, "tau=0.1 would have no effect"),
         (ACOff, {"target_networks": False, "target_update_interval": 2}, "interval=2 would have"),
         (DelayedTD3, {"saturation_penalty": -1}, "saturation_penalty must be"),
+        (ACOff, {"saturation_penalty": -1}, "saturation_penalty must be"),
+        (ACOff, {"saturation_penalty": 0.1}, "a Box has no choices"),
         (PERDQN, {"policy_kwargs": {"fit_atoms": True}}, "only a categorical head"),
         (
             PERDQN,
@@ -241,7 +244,7 @@ def test_the_saturation_penalty_worked():
     ("cls", "actions", "scale"),
     [
         (ACOff, BOX, 1e3),
-        (ACOff, DISCRETE, 1),
+        (ACOff, DISCRETE, 1e3),
         (PERDQN, DISCRETE, 1e-3),
         (DelayedTD3, BOX, 1e-3),
         (OUDDPG, BOX, 1),

@@ -43,6 +43,9 @@ class Choices:
         self.parts = [Categorical(logits=part[:, None]) for part in logits.split(sizes, 1)]
         highest = sum(part.sum(1).double().log() for part in legal.split(sizes, 1))
         self.default_target_entropy = highest.mean() / 2
+        surprises = -torch.cat([part.logits[:, 0] for part in self.parts], 1)
+        rows = zip(surprises, legal, strict=True)
+        self.saturation = torch.stack([row[allowed].mean() for row, allowed in rows]).mean()
 
     def draw(self, generator, count):
         """Actions, their log-probabilities and shares, and the mean entropy."""
@@ -70,6 +73,7 @@ class Both:
         self.gaussian, self.choices, self.normal = gaussian, choices, gaussian.normal
         targets = gaussian.default_target_entropy, choices.default_target_entropy
         self.default_target_entropy = sum(targets)
+        self.saturation = choices.saturation
 
     def draw(self, generator, count):
         """The two draws of an opposite pair make the same choices."""
@@ -160,6 +164,8 @@ def update_actor(learner, rows, generator):
     tuned, log_weight = isinstance(settings.ent_coef, str), learner.weights["log_ent_coef"]
     weight = math.exp(log_weight.item()) if tuned else settings.ent_coef
     loss = -average(log_chances * advantages) - weight * entropy
+    if settings.saturation_penalty:
+        loss = loss + settings.saturation_penalty * policy.saturation
     logged |= {"actor_loss": loss, "entropy": entropy, "ent_coef": torch.tensor(weight)}
     if settings.n_amounts:
         logged["std"] = policy.normal.scale.mean()

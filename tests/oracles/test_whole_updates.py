@@ -61,6 +61,7 @@ SHOWN = {"demonstration_share": 0.375}
 NORMED = {"batch_norm": True, "actor_layer_norm": True, "unit_weights": True, "averaged": True}
 STRONG = {"policy": NORMED | {"n_atoms": 21}, "n_steps": 2, "cautious_actor": True}
 NO_TARGETS = STRONG | {"target_networks": False}
+BARRIER = {"saturation_penalty": 0.3, "masked": True}
 FITTED = {"n_atoms": 21, "fit_atoms": True, "layer_norm": True, "unit_weights": True}
 SHARED = {
     "plain": {},
@@ -117,6 +118,8 @@ OWN = {
         "no-targets-several": {"actions": SEVERAL, "policy": NORMED, "target_networks": False},
         "strong-all": STRONG | {"actions": ONE_OF_FOUR, "n_action_samples": "all", "masked": True},
         "strong-mixed": NO_TARGETS | SHOWN | {"actions": NESTED, "prioritized_replay": True},
+        "barrier": BARRIER | {"actions": ONE_OF_FOUR, "n_action_samples": "all", "ent_coef": 0},
+        "barrier-mixed": BARRIER | {"actions": NESTED},
         "only-amounts": {"actions": spaces.Dict(a=BOX, b=BOX)},
     },
 }

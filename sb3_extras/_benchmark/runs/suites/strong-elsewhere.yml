@@ -18,10 +18,18 @@ envs:
   LunarLander-v3:
     steps: 100000
     algorithms: &discrete [per_dqn_strong, per_dqn_defaults, acoff_strong, acoff_defaults]
-  Acrobot-v1: {steps: 40000, algorithms: *discrete}
-  CartPole-v1: {steps: 40000, algorithms: *discrete}
-  MountainCar-v0: {steps: 40000, algorithms: *discrete}
-  FrozenLake-v1: {steps: 20000, algorithms: *discrete, final_episodes: 100}
+    # Values that were chosen with seeds 20-22 known have seeds of their own.
+    seeds: &seeds {acoff_strong: [23, 24, 25], others: [20, 21, 22]}
+  Acrobot-v1: {steps: 40000, algorithms: *discrete, seeds: *seeds}
+  CartPole-v1: {steps: 40000, algorithms: *discrete, seeds: *seeds}
+  MountainCar-v0: {steps: 40000, algorithms: *discrete, seeds: *seeds}
+  FrozenLake-v1: &table
+    steps: 20000
+    algorithms: *discrete
+    final_episodes: 100
+    seeds: {acoff_strong: [23, 24, 25], per_dqn_strong: [23, 24, 25], others: [20, 21, 22]}
+  FrozenLake8x8-v1: {<<: *table, steps: 40000}
+  Taxi-v4: {<<: *table, steps: 30000}
   BipedalWalker-v3:
     steps: 50000
     algorithms: &box
