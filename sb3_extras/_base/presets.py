@@ -17,7 +17,7 @@ from sb3_extras._spaces import ActionFormat
 Values = dict[str, Any]
 Preset = Callable[[spaces.Space, spaces.Space], Values]  # From observations and actions.
 
-
+# The keys of `policy_kwargs` that do not suggest a network.
 _OPTIONS_OF_TABLES = {"averaged", "n_critics", "optimizer_kwargs"}
 
 

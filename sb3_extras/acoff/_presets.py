@@ -6,7 +6,7 @@ from sb3_extras._base.presets import Values, has_many_amounts, strong_table, str
 from sb3_extras._spaces import ActionFormat
 
 
-def _for_choices(observations: spaces.Space, actions: spaces.Space) -> Values:
+def _for_choices(actions: spaces.Space) -> Values:
     actor: Values = {
         "baseline": "mean",
         "ent_coef": 0.0,
@@ -26,7 +26,7 @@ def _for_choices(observations: spaces.Space, actions: spaces.Space) -> Values:
 
 def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
     if not ActionFormat(actions).n_amounts:
-        return _for_choices(observations, actions)
+        return _for_choices(actions)
     values = strong_twins(observations, actions)
     values |= {"baseline": "mean", "n_action_samples": 4}
     if has_many_amounts(actions):

@@ -244,6 +244,7 @@ def test_the_saturation_penalty_worked():
     ("cls", "actions", "scale"),
     [
         (ACOff, BOX, 1e3),
+        (ACOff, DISCRETE, 1),
         (ACOff, DISCRETE, 1e3),
         (PERDQN, DISCRETE, 1e-3),
         (DelayedTD3, BOX, 1e-3),
