@@ -48,6 +48,9 @@ _OF_MODELS = {
     "max_grad_value": "a limit on each of its entries, in the same form. It applies first.",
     "demonstration_share": "the share of each batch that is demonstrations, once some are loaded.",
     "bc_coef": "the weight of imitating them, which fades as the replay buffer grows.",
+    "learning_rate_decay": "every rate is divided by the root of 1 + this * the updates so far.",
+    "replay_recency": "a transition's chance grows with its place from the oldest, to this power.",
+    "random_episodes": "random actions go on until so many episodes end, or 1,000 steps for each.",
     "policy_delay": "updates of the critics for each of the actor.",
     "cautious_actor": "whether the actor follows the lowest of the critics, and not the first.",
     "target_networks": "False takes TD targets from the networks in training, in the same pass. "

@@ -64,6 +64,9 @@ class ExtrasAlgorithm(Predicting):
         max_grad_value: Clip,
         demonstration_share: float,
         bc_coef: float,
+        learning_rate_decay: float,
+        replay_recency: float,
+        random_episodes: int,
         **stock: Any,
     ) -> None:
         """:param stock: the arguments of SB3's `OffPolicyAlgorithm`."""
@@ -77,13 +80,14 @@ class ExtrasAlgorithm(Predicting):
         self.priority_alpha, self.priority_beta = priority_alpha, priority_beta
         self.priority_eps = priority_eps
         self.action_repeat, self.random_steps = action_repeat, random_steps
-        self.random_repeat = random_repeat
-        if not self._warm_up(self.learning_starts):
+        self.random_repeat, self.random_episodes = random_repeat, random_episodes
+        if not (random_episodes or self._warm_up(self.learning_starts)):
             checks.refuse_unused("there is no random warm-up", random_repeat=random_repeat)
         self.normalize_observations = normalize_observations
         self.max_grad_norm = checks.copy_containers(max_grad_norm)
         self.max_grad_value = checks.copy_containers(max_grad_value)
         self.demonstration_share, self.bc_coef = demonstration_share, bc_coef
+        self.learning_rate_decay, self.replay_recency = learning_rate_decay, replay_recency
         del self.replay_buffer  # Uncovers the property, which allocates on first use.
         self._device_was_auto = stock["device"] == "auto"
         self._mid_step = False
@@ -125,15 +129,19 @@ class ExtrasAlgorithm(Predicting):
             given = self.replay_buffer_kwargs.get("n_steps", 1)
             self.n_steps = self._usual_n_steps() if self._has_own_buffer() else given
         least = {"buffer_size": 1, "batch_size": 1, "learning_starts": 0, "gradient_steps": -1}
-        least |= {"n_steps": 1, "action_repeat": 1}
+        least |= {"n_steps": 1, "action_repeat": 1, "random_episodes": 0}
         optional = {"random_steps": 0, "random_repeat": 1}
         least |= {name: low for name, low in optional.items() if getattr(self, name) is not None}
         for name, low in least.items():
             setattr(self, name, checks.whole_number(name, getattr(self, name), low))
+        if self.random_steps is not None:
+            episodes = self.random_episodes or None
+            checks.refuse_unused("random_steps sets the warm-up", random_episodes=episodes)
         if (window := self._stats_window_size) is not None:
             self._stats_window_size = checks.whole_number("stats_window_size", window, 0)
         for name in ("gamma", "tau"):
             checks.check_number(name, getattr(self, name), high=1)
+        checks.check_number("learning_rate_decay", self.learning_rate_decay)
         for name in ("max_grad_norm", "max_grad_value"):
             checks.check_clip(name, getattr(self, name), sorted({*self._clip_parts.values()}))
         checks.check_choice(

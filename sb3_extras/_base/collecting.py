@@ -29,6 +29,7 @@ from sb3_extras._spaces import shapes_of
 # Through these SB3 chooses an action. We take a quicker way only while none is the user's.
 _POLICY_METHODS = ("predict", "_predict", "obs_to_tensor", "scale_action", "unscale_action")
 _choosers_of = attrgetter("predict", *(f"policy.{name}" for name in _POLICY_METHODS))
+_STEPS_PER_RANDOM_EPISODE = 1_000  # At most, on average: an env's episodes may never end.
 
 
 @documented
@@ -40,6 +41,7 @@ class Collecting(Training):
     action_repeat: int
     random_steps: int | None
     random_repeat: int | None = None
+    random_episodes: int = 0
     _mid_step: bool
     _acts_in_predict = False
 
@@ -60,7 +62,12 @@ class Collecting(Training):
         return self.action_repeat if self.action_repeat > 1 else None
 
     def _warm_up(self, learning_starts: int) -> int:
-        return learning_starts if self.random_steps is None else self.random_steps
+        """The step at which random actions end, as far as is known now."""
+        if self.random_steps is not None:
+            return self.random_steps
+        if self._episode_num < self.random_episodes:
+            return max(learning_starts, self.random_episodes * _STEPS_PER_RANDOM_EPISODE)
+        return learning_starts
 
     def _setup_collecting(self) -> None:
         self._collector = Collector(self._actions, self.n_envs)

@@ -161,7 +161,7 @@ class Demonstrating(Rollouts):
         """What `_on_step` is to an env step."""
         self._had_vec_normalize = self._has_vec_normalize()
         if self.random_steps is None:
-            self.random_steps = 0
+            self.random_steps = self.random_episodes = 0
 
 
 def _refuse_without_masks(env_has_masks: bool) -> None:

@@ -1,6 +1,7 @@
 """The part of the base class that runs bursts of updates."""
 
 import contextlib
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import chain
@@ -45,6 +46,8 @@ class Training(Statistics):
     priority_beta: float | None
     demonstration_share: float = 0.5
     bc_coef: float = 1.0
+    learning_rate_decay: float = 0.0
+    replay_recency: float = 0.0
     max_grad_norm: Clip
     max_grad_value: Clip
     _actions: ActionFormat
@@ -149,9 +152,10 @@ class Training(Statistics):
         """The class's own optimizers get their own rates, and any other gets `learning_rate`."""
         self._follow_rates()
         progress, record, own = self._current_progress_remaining, self.logger.record, {}
-        record("train/learning_rate", rate := self.lr_schedule(progress))
+        slowing = math.sqrt(1 + self.learning_rate_decay * self._n_updates)
+        record("train/learning_rate", rate := self.lr_schedule(progress) / slowing)
         for name, schedule in self._own_schedules.items():
-            own[name] = schedule(progress)
+            own[name] = schedule(progress) / slowing
             record(f"train/{name}", own[name])
         if optimizers is None:
             optimizers = [*self._optimizers().values()]
@@ -171,6 +175,7 @@ class Training(Statistics):
         kinds = type(buffer).__mro__  # Quicker than `isinstance` on an abstract base class.
         if UniformReplayBuffer in kinds:
             buffer.n_steps, buffer.gamma = self.n_steps, self.gamma
+            buffer.recency = self.replay_recency
         if PrioritizedReplayBuffer in kinds and self.prioritized_replay != "lap":
             start = DEFAULT_BETA if self.priority_beta is None else self.priority_beta
             buffer.beta = 1 - (1 - start) * self._current_progress_remaining

@@ -40,6 +40,7 @@ class ReplaySettings(NamedTuple):
     priority_alpha: float | None
     priority_beta: float | None
     priority_eps: float | None
+    replay_recency: float
 
 
 def buffer_type(settings: ReplaySettings) -> type:
@@ -49,6 +50,7 @@ def buffer_type(settings: ReplaySettings) -> type:
 
 def check_arguments(settings: ReplaySettings) -> None:
     check_choice("prioritized_replay", settings.prioritized_replay, (True, False, "lap"))
+    check_number("replay_recency", settings.replay_recency)
     given = {
         f"priority_{name}": getattr(settings, f"priority_{name}")
         for name in ("alpha", "beta", "eps")
@@ -72,6 +74,10 @@ def check_arguments(settings: ReplaySettings) -> None:
 def _check_fit(settings: ReplaySettings, kind: type) -> None:
     if settings.n_steps > 1 and not issubclass(kind, UniformReplayBuffer | NStepReplayBuffer):
         raise ValueError(f"n_steps={settings.n_steps} is not possible with a {kind.__name__}")
+    if settings.replay_recency and issubclass(kind, PrioritizedReplayBuffer):
+        raise ValueError("replay_recency needs prioritized_replay=False: priorities set the draws")
+    if settings.replay_recency and not issubclass(kind, UniformReplayBuffer):
+        raise ValueError(f"replay_recency is not possible with a {kind.__name__}")
     if settings.prioritized_replay and not issubclass(kind, PrioritizedReplayBuffer):
         warnings.warn(
             f"{kind.__name__} has no priorities, so replay is uniform. Pass "
@@ -103,7 +109,15 @@ def new_buffer(settings: ReplaySettings, size: int) -> Any:
         "n_envs": settings.n_envs,
         **settings.replay_buffer_kwargs,
     }
-    return kind(size, settings.observation_space, _action_space_for(kind, settings), **options)
+    buffer = kind(size, settings.observation_space, _action_space_for(kind, settings), **options)
+    return _with_recency(settings, buffer)
+
+
+def _with_recency(settings: ReplaySettings, buffer: Any) -> Any:
+    """A subclass's own `train` samples the buffer as it finds it."""
+    if isinstance(buffer, UniformReplayBuffer):
+        buffer.recency = settings.replay_recency
+    return buffer
 
 
 def _action_space_for(kind: type, settings: ReplaySettings) -> spaces.Space:
@@ -148,7 +162,7 @@ def adopt(settings: ReplaySettings, loaded: Any, truncate_last_trajectory: bool)
     elif isinstance(loaded, UniformReplayBuffer) and truncate_last_trajectory:
         loaded.end_episodes()
     loaded.device = settings.device
-    return loaded
+    return _with_recency(settings, loaded)
 
 
 def _is_as_configured(settings: ReplaySettings, buffer: Any) -> bool:

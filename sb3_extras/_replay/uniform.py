@@ -24,6 +24,7 @@ from sb3_extras._spaces import by_key, stored_space, without_key
 
 BUFFER_FORMAT = 1
 _CPU = torch.device("cpu")
+_BELOW_ONE = 1 - 1e-13  # By more than rounding adds, which would lead round to the oldest slot.
 
 # The arrays that are indexed by [slot, env], besides the observations: SB3's, and then ours.
 _PUBLIC_ARRAYS = ("actions", "rewards", "dones", "timeouts")
@@ -63,6 +64,7 @@ class UniformReplayBuffer(ReplayBuffer):
     observations: Any
     next_observations: Any
     beta = 0.0
+    recency = 0.0  # The model's `replay_recency`.
     _known_size = 0  # The slots of which the ring knows.
     _generator: np.random.Generator | None = None
 
@@ -230,6 +232,15 @@ class UniformReplayBuffer(ReplayBuffer):
         gamma = 1.0 if self.gamma is None else float(self.gamma)
         return filled, float(self.beta), self.pos, self.n_steps, gamma, scale, clip
 
+    def favor_recent(self, draws: np.ndarray) -> None:
+        """Moves uniform `draws`, which are shares of the filled part, towards the newest slot."""
+        if self.recency:
+            np.power(draws, 1 / (1 + self.recency), out=draws)
+            np.minimum(draws, _BELOW_ONE, out=draws)
+            if self.full:
+                draws += self.pos / self.buffer_size
+                draws %= 1
+
     def observations_at(self, indices: np.ndarray, side: int, env: VecNormalize | None) -> Any:
         raw = without_key(
             {key: take_rows(pair[side], indices) for key, pair in self.columns.items()}
@@ -264,6 +275,7 @@ class UniformReplayBuffer(ReplayBuffer):
         if self._windows is None or len(self._windows.draws) != batch_size:
             self._windows, self._gathering = Windows.of_size(batch_size), None
         self._windows.draws[:] = (generator or self._generator or np.random).random(batch_size)
+        self.favor_recent(self._windows.draws)
         draw(ring, self._windows, *arguments[:2])
         self._drawn_slots = self._windows.indices // self.n_envs
         return self._get_samples(self._drawn_slots, env)
@@ -362,6 +374,7 @@ class UniformReplayBuffer(ReplayBuffer):
             "_viewed",
             "_drawn_slots",
             "_known_size",
+            "recency",
         }
         return {
             "format": BUFFER_FORMAT,

@@ -121,6 +121,9 @@ class ACOff(Analysis):
         max_grad_value: Clip = None,
         demonstration_share: float = 0.5,
         bc_coef: float = 1.0,
+        learning_rate_decay: float = 0.0,
+        replay_recency: float = 0.0,
+        random_episodes: int = 0,
         qf_learning_rate: Rate | None = None,
         log_std_learning_rate: Rate | None = None,
         baseline: str | None = "value",
@@ -171,6 +174,9 @@ class ACOff(Analysis):
             max_grad_value=max_grad_value,
             demonstration_share=demonstration_share,
             bc_coef=bc_coef,
+            learning_rate_decay=learning_rate_decay,
+            replay_recency=replay_recency,
+            random_episodes=random_episodes,
         )
         self.ent_coef = ent_coef
         self.target_update_interval = target_update_interval

@@ -120,6 +120,9 @@ class DelayedTD3(ExtrasAlgorithm):
         max_grad_value: Clip = None,
         demonstration_share: float = 0.5,
         bc_coef: float = 1.0,
+        learning_rate_decay: float = 0.0,
+        replay_recency: float = 0.0,
+        random_episodes: int = 0,
         qf_learning_rate: Rate | None = None,
         saturation_penalty: float = 0.0,
         cautious_actor: bool = False,
@@ -161,6 +164,9 @@ class DelayedTD3(ExtrasAlgorithm):
             max_grad_value=max_grad_value,
             demonstration_share=demonstration_share,
             bc_coef=bc_coef,
+            learning_rate_decay=learning_rate_decay,
+            replay_recency=replay_recency,
+            random_episodes=random_episodes,
         )
         self.policy_delay = policy_delay
         self.target_policy_noise = target_policy_noise

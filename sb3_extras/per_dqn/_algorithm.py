@@ -108,6 +108,9 @@ class PERDQN(ExtrasAlgorithm):
         max_grad_value: Clip = None,
         demonstration_share: float = 0.5,
         bc_coef: float = 1.0,
+        learning_rate_decay: float = 0.0,
+        replay_recency: float = 0.0,
+        random_episodes: int = 0,
         double_q: bool = True,
         ez_greedy: bool = False,
     ) -> None:
@@ -147,6 +150,9 @@ class PERDQN(ExtrasAlgorithm):
             max_grad_value=max_grad_value,
             demonstration_share=demonstration_share,
             bc_coef=bc_coef,
+            learning_rate_decay=learning_rate_decay,
+            replay_recency=replay_recency,
+            random_episodes=random_episodes,
         )
         self.target_update_interval = target_update_interval
         self.exploration_fraction = exploration_fraction

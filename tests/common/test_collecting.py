@@ -103,6 +103,19 @@ def test_random_repeat_takes_the_place_of_ez_greedy_in_the_warm_up():
     assert (np.flatnonzero(np.diff(env.taken)) + 1).tolist() == [5, 10, 15]
 
 
+@pytest.mark.parametrize(
+    ("length", "learning_starts", "n_random"), [(7, 5, 14), (7, 20, 20), (9999, 5, 2000)]
+)
+def test_random_episodes_lengthen_the_warm_up_within_a_limit(length, learning_starts, n_random):
+    env = Random(BOX, length=length, may_end=False)
+    options = {"learning_starts": learning_starts, "action_noise": None, "gradient_steps": 0}
+    model = small(DelayedTD3, env, random_episodes=2, **options)
+    for parameter in model.actor.parameters():
+        parameter.data.zero_()
+    model.learn(n_random + 10)
+    assert (np.array(env.taken) != env.taken[-1]).any(axis=1).sum() == n_random
+
+
 def test_random_repeat_needs_a_warm_up():
     with pytest.raises(ValueError, match="no random warm-up"):
         small(ACOff, random_steps=0, random_repeat=5)

@@ -28,6 +28,14 @@ def test_linear_schedules_stop_at_zero():
     assert rates(model.learn(35)) == [0, 0]
 
 
+@pytest.mark.parametrize("cls", [ACOff, DelayedTD3, OUDDPG])
+def test_the_decay_counts_updates_across_calls_and_load(cls, tmp_path):
+    model = small(cls, learning_rate=1e-3, qf_learning_rate=4e-3, learning_rate_decay=1).learn(14)
+    assert rates(model) == pytest.approx([1e-3 / 2, 4e-3 / 2])  # The last update follows three.
+    model.save(tmp_path / "model")
+    assert rates(cls.load(tmp_path / "model", model.env).learn(22)) == pytest.approx([2.5e-4, 1e-3])
+
+
 def test_a_zero_schedule_on_a_live_model_freezes_the_critic_too(backend):
     model = small(DelayedTD3, backend=backend).learn(15)
     model.lr_schedule, model.tau = lambda _: 0.0, 0

@@ -148,11 +148,14 @@ def test_the_target_network_follows_the_updates():
 
 
 @each_class
-@pytest.mark.parametrize(("random_steps", "is_random"), [(None, False), (50, True)])
-def test_learn_has_no_random_warm_up_after_pretraining(cls, random_steps, is_random):
+@pytest.mark.parametrize(
+    ("warm_up", "is_random"),
+    [({}, False), ({"random_episodes": 9}, False), ({"random_steps": 50}, True)],
+)
+def test_learn_has_no_random_warm_up_after_pretraining(cls, warm_up, is_random):
     env = Random(actions_for(cls))
     data = logged(copy.deepcopy(env), 30, lambda _: 1 if cls is PERDQN else np.float32([0, 0.2]))
-    options = {"learning_starts": 50, "random_steps": random_steps, "learning_rate": 1e-2}
+    options = {"learning_starts": 50, "learning_rate": 1e-2, **warm_up}
     shown(cls, env, data, **options).pretrain(200).learn(50, At(40, lambda model: False))
     misses = abs(np.array(env.taken) - data["actions"][0]).reshape(40, -1)[:, 0]
     assert (misses.mean() > (0.3 if cls is PERDQN else 0.9)) == is_random
