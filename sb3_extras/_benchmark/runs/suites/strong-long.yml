@@ -1,8 +1,8 @@
 # The suite `strong` with three times the steps, for ACOff.
-seeds: 3
+seeds: [40, 41, 42]
 steps: 300000
 algorithms: [acoff_strong]
-evaluations: 15
+evaluations: 25  # The twelfth is just short of 100,000 steps.
 episodes: 5
 final_episodes: 10
 
