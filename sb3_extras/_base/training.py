@@ -175,7 +175,7 @@ class Training(Statistics):
         kinds = type(buffer).__mro__  # Quicker than `isinstance` on an abstract base class.
         if UniformReplayBuffer in kinds:
             buffer.n_steps, buffer.gamma = self.n_steps, self.gamma
-            buffer.recency = self.replay_recency
+            buffer._recency = self.replay_recency
         if PrioritizedReplayBuffer in kinds and self.prioritized_replay != "lap":
             start = DEFAULT_BETA if self.priority_beta is None else self.priority_beta
             buffer.beta = 1 - (1 - start) * self._current_progress_remaining

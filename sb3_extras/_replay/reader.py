@@ -125,7 +125,7 @@ class Reader:
     def read(self, generator: np.random.Generator) -> None:
         arguments = self._buffer.sampling_arguments(self._env)
         generator.random(out=self.windows.draws)
-        self._buffer.favor_recent(self.windows.draws)
+        self._buffer._favor_recent(self.windows.draws)
         self._read(*arguments)
         for fill in self._fillers:
             fill()

@@ -116,7 +116,7 @@ def new_buffer(settings: ReplaySettings, size: int) -> Any:
 def _with_recency(settings: ReplaySettings, buffer: Any) -> Any:
     """A subclass's own `train` samples the buffer as it finds it."""
     if isinstance(buffer, UniformReplayBuffer):
-        buffer.recency = settings.replay_recency
+        buffer._recency = settings.replay_recency
     return buffer
 
 

@@ -64,7 +64,7 @@ class UniformReplayBuffer(ReplayBuffer):
     observations: Any
     next_observations: Any
     beta = 0.0
-    recency = 0.0  # The model's `replay_recency`.
+    _recency = 0.0  # The model's `replay_recency`.
     _known_size = 0  # The slots of which the ring knows.
     _generator: np.random.Generator | None = None
 
@@ -232,10 +232,10 @@ class UniformReplayBuffer(ReplayBuffer):
         gamma = 1.0 if self.gamma is None else float(self.gamma)
         return filled, float(self.beta), self.pos, self.n_steps, gamma, scale, clip
 
-    def favor_recent(self, draws: np.ndarray) -> None:
+    def _favor_recent(self, draws: np.ndarray) -> None:
         """Moves uniform `draws`, which are shares of the filled part, towards the newest slot."""
-        if self.recency:
-            np.power(draws, 1 / (1 + self.recency), out=draws)
+        if self._recency:
+            np.power(draws, 1 / (1 + self._recency), out=draws)
             np.minimum(draws, _BELOW_ONE, out=draws)
             if self.full:
                 draws += self.pos / self.buffer_size
@@ -275,7 +275,7 @@ class UniformReplayBuffer(ReplayBuffer):
         if self._windows is None or len(self._windows.draws) != batch_size:
             self._windows, self._gathering = Windows.of_size(batch_size), None
         self._windows.draws[:] = (generator or self._generator or np.random).random(batch_size)
-        self.favor_recent(self._windows.draws)
+        self._favor_recent(self._windows.draws)
         draw(ring, self._windows, *arguments[:2])
         self._drawn_slots = self._windows.indices // self.n_envs
         return self._get_samples(self._drawn_slots, env)
@@ -374,7 +374,7 @@ class UniformReplayBuffer(ReplayBuffer):
             "_viewed",
             "_drawn_slots",
             "_known_size",
-            "recency",
+            "_recency",
         }
         return {
             "format": BUFFER_FORMAT,

@@ -39,7 +39,7 @@ def test_the_chances_worked(capacity, steps, n_envs):
 
 def test_the_highest_draw_does_not_wrap_round_to_the_oldest():
     draws = np.array([0, np.nextafter(1, 0)])
-    filled(4, 7).replay_buffer.favor_recent(draws)
+    filled(4, 7).replay_buffer._favor_recent(draws)
     assert (draws * 4).astype(int).tolist() == [3, 2]
 
 
