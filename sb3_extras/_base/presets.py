@@ -132,7 +132,6 @@ def _left_open(values: Values, given: Values, options: Values) -> Values:
     if given.get("replay_buffer_class"):
         values |= {"n_steps": None}
         values.pop("prioritized_replay", None)
-        values.pop("replay_recency", None)
     ruled_out = {
         "target_networks": not (options.get("batch_norm") and options.get("averaged"))
         or options.get("n_critics") == 1
@@ -140,11 +139,6 @@ def _left_open(values: Values, given: Values, options: Values) -> Values:
         "tau": not (given.get("target_networks", True) or options.get("averaged")),
         "smoothed_actor": 0 in (given.get("target_policy_noise"), given.get("target_noise_clip")),
         "random_repeat": "action_repeat" in given,
-        "random_steps": "random_episodes" in given,
-        "random_episodes": given.keys() & {"learning_starts", "random_steps"},
-        "learning_rate_decay": any(name.endswith("learning_rate") for name in given),
-        "replay_recency": given.get("prioritized_replay"),
-        "target_entropy": not isinstance(given.get("ent_coef", ""), str),
         "ent_coef": "target_entropy" in given,
         "baseline": given.get("n_action_samples") == 1,
         "prioritized_replay": any(name.startswith("priority_") for name in given),

@@ -29,15 +29,6 @@ def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
         return _for_choices(actions)
     values = strong_twins(observations, actions)
     values |= {"baseline": "mean", "n_action_samples": 4}
-    if (size := ActionFormat(actions).n_amounts) > 2:
-        # A gait is found at a high rate, and refined at a low one on the states that it visits.
-        values |= {"learning_rate_decay": 5e-5, "replay_recency": 2.0}
     if has_many_amounts(actions):
-        widths = {"pi": [128, 128], "qf": [256, 256]}
-        values["policy_kwargs"] |= {"log_std_init": -1.2, "net_arch": widths}
-    elif size > 2:
-        # From less than a few whole episodes, a body may settle on a slow gait for good.
-        values["random_episodes"] = 5
-    if size > 12 and isinstance(actions, spaces.Box):
-        values["target_entropy"] = -size / 4  # With less, so large a body is slow to walk.
+        values["policy_kwargs"]["log_std_init"] = -1.2
     return values

@@ -1,8 +1,8 @@
 # The suite `strong` with three times the steps, for ACOff.
-seeds: [40, 41, 42]
+seeds: 3
 steps: 300000
 algorithms: [acoff_strong]
-evaluations: 25  # The twelfth is just short of 100,000 steps.
+evaluations: 15
 episodes: 5
 final_episodes: 10
 

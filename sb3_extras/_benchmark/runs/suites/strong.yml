@@ -1,5 +1,5 @@
 # The strong preset on the five envs whose curves SAC, CrossQ, XQC and FlashSAC have published.
-seeds: {acoff_strong: [40, 41, 42], others: [0, 1, 2]}
+seeds: 3
 steps: 100000
 algorithms: [acoff_strong, delayed_td3_strong]
 evaluations: 10
