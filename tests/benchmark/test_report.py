@@ -154,6 +154,21 @@ def test_the_five_mujoco_envs_stand_beside_the_published_agents(tmp_path):
     assert (tmp_path / "published.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize(
+    ("middle", "shown"), [(98_999, False), (99_000, True), (100_000, True), (100_001, False)]
+)
+def test_so_does_an_evaluation_just_short_of_an_earlier_budget(tmp_path, middle, shown):
+    results = [
+        dataclasses.replace(r, steps=[1, middle, 300_000], returns=[0, 1_000 * r.run.seed, 7])
+        for r in on_mujoco([7] * 5, 300_000)
+    ]
+    page = report(save(tmp_path, results))
+    assert ("| acoff | 2,000 | 2,000 | 2,000 | 2,000 | 2,000 | 0.44 |" in page) == shown
+    assert ("| CrossQ, published | 8,112 |" in page) == shown
+    assert "| acoff | 7 | 7 | 7 | 7 | 7 | 0.00 |" in page
+    assert "After 200,000 steps" not in page
+
+
 @pytest.mark.parametrize(("envs", "steps"), [(4, 100_000), (5, 150_000)])
 def test_other_envs_or_budgets_are_not_put_beside_them(tmp_path, envs, steps):
     study = load_study(save(tmp_path, on_mujoco([1] * envs, steps)))

@@ -45,7 +45,7 @@ time (so "≥") if only A does."""
 _PUBLISHED = """\
 ![Return beside the published curves](published.png)
 
-Mean returns after {steps:,} steps. The score is their mean on the scale of the SimbaV2 paper, where
+The tables give mean returns. The score is their mean on the scale of the SimbaV2 paper, where
 a random policy is 0 and TD3 after 1M steps is 1. The published figures were not measured here. They
 are from the authors' result files: {credits}."""
 
@@ -132,20 +132,36 @@ def _pair_sections(pairs: list[Comparison], threshold: float) -> list[str]:
 def _published_section(tasks: list[Task]) -> list[str]:
     if not tasks:
         return []
-    steps, envs = tasks[0].steps, [task.env for task in tasks]
-    returns = {
-        _text(name): [float(task.entries[name].finals.mean()) for task in tasks]
-        for name in tasks[0].entries
-        if all(name in task.entries for task in tasks)
+    budget = tasks[0].steps
+    blocks = ["## Beside published agents", _PUBLISHED.format(credits=published.CREDITS)]
+    for steps in published.curve(published.AGENTS[0], tasks[0]):
+        own = _own_returns(tasks, steps)
+        if own or steps == budget:
+            note = "" if steps == budget else ", with ours from an evaluation at most 1% before"
+            blocks += [f"After {steps:,} steps{note}:", _published_table(tasks, steps, own)]
+    return blocks
+
+
+def _own_returns(tasks: list[Task], steps: int) -> dict[str, list[float]]:
+    """Of the entries that have one on every env."""
+    rows = {}
+    for name in tasks[0].entries:
+        means = [published.mean_return(t.entries[name], steps) for t in tasks if name in t.entries]
+        rows[_text(name)] = [mean for mean in means if mean is not None]
+    return {name: row for name, row in rows.items() if len(row) == len(tasks)}
+
+
+def _published_table(tasks: list[Task], steps: int, own: dict[str, list[float]]) -> str:
+    envs = [task.env for task in tasks]
+    theirs = {
+        f"{agent}, published": [published.curve(agent, task)[steps] for task in tasks]
+        for agent in published.AGENTS
     }
-    for agent in published.AGENTS:
-        returns[f"{agent}, published"] = [published.curve(agent, task)[steps] for task in tasks]
     rows = [
-        [name, *(f"{value:,.0f}" for value in own), _fixed(published.score(envs, own), 2)]
-        for name, own in returns.items()
+        [name, *(f"{value:,.0f}" for value in row), _fixed(published.score(envs, row), 2)]
+        for name, row in (own | theirs).items()
     ]
-    text = _PUBLISHED.format(steps=steps, credits=published.CREDITS)
-    return ["## Beside published agents", text, _table(["Agent", *envs, "Score"], rows)]
+    return _table(["Agent", *envs, "Score"], rows)
 
 
 def _minatar_section(tasks: list[Task]) -> list[str]:

@@ -5,7 +5,7 @@ import functools
 import statistics
 from pathlib import Path
 
-from sb3_extras._benchmark.report.scores import Task
+from sb3_extras._benchmark.report.scores import Entry, Task
 
 AGENTS = ("SAC", "CrossQ", "XQC", "FlashSAC")
 CREDITS = (
@@ -49,6 +49,15 @@ def comparable(tasks: list[Task]) -> list[Task]:
     """The five envs, if all have results at one budget that was published. Otherwise none."""
     five = [task for task in tasks if task.env in SCALE and task.steps in curve(AGENTS[0], task)]
     return five if len(five) == len(SCALE) and len({task.steps for task in five}) == 1 else []
+
+
+def mean_return(entry: Entry, steps: int) -> float | None:
+    """The final one, or that of the last evaluation within 1% short of `steps`, if there is one."""
+    first = entry.results[0]
+    if steps == first.run.steps:
+        return float(entry.finals.mean())
+    near = [index for index, step in enumerate(first.steps) if 0.99 * steps <= step <= steps]
+    return statistics.fmean(each.returns[near[-1]] for each in entry.results) if near else None
 
 
 def score(envs: list[str], returns: list[float]) -> float:
