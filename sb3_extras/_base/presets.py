@@ -87,13 +87,17 @@ def strong_table(adam_eps: float) -> Values:
     }
 
 
+def _has_users_policy(model: Any) -> bool:
+    return model.policy_class not in (*model.policy_aliases.values(), *model._stock_policies)
+
+
 def _gets_a_table(model: Any, given: Values) -> bool:
     """Unless the call is written for a network, whose rates are far too low for a table."""
     options = model.policy_kwargs
     expects_a_network = (
         options.keys() - _OPTIONS_OF_TABLES
         or given.keys() & {"learning_rate", "qf_learning_rate"}
-        or model.policy_class not in (*model.policy_aliases.values(), *model._stock_policies)
+        or _has_users_policy(model)
     )
     fits = fits_a_table(model.observation_space, model.action_space)
     return options.get("tabular", fits and not expects_a_network)
@@ -119,6 +123,8 @@ def taking_presets(constructor: Constructor) -> Constructor:
         table = values.pop("for_a_table", None)
         if table and _gets_a_table(self, given):
             values = table
+        if _has_users_policy(self):
+            values.pop("noise_correlation", None)  # The policy may draw its own actions.
         options = _policy_options(values.pop("policy_kwargs"), self.policy_kwargs)
         vars(self).update(_left_open(values, given, options), policy_kwargs=options)
         if given.get("_init_setup_model", True):
@@ -132,6 +138,7 @@ def _left_open(values: Values, given: Values, options: Values) -> Values:
     if given.get("replay_buffer_class"):
         values |= {"n_steps": None}
         values.pop("prioritized_replay", None)
+        values.pop("replay_recency", None)
     ruled_out = {
         "target_networks": not (options.get("batch_norm") and options.get("averaged"))
         or options.get("n_critics") == 1
@@ -139,6 +146,11 @@ def _left_open(values: Values, given: Values, options: Values) -> Values:
         "tau": not (given.get("target_networks", True) or options.get("averaged")),
         "smoothed_actor": 0 in (given.get("target_policy_noise"), given.get("target_noise_clip")),
         "random_repeat": "action_repeat" in given,
+        "random_steps": "random_episodes" in given,
+        "random_episodes": given.keys() & {"learning_starts", "random_steps"},
+        "learning_rate_decay": any(name.endswith("learning_rate") for name in given),
+        "replay_recency": given.get("prioritized_replay"),
+        "target_entropy": not isinstance(given.get("ent_coef", ""), str),
         "ent_coef": "target_entropy" in given,
         "baseline": given.get("n_action_samples") == 1,
         "prioritized_replay": any(name.startswith("priority_") for name in given),

@@ -24,11 +24,31 @@ def _for_choices(actions: spaces.Space) -> Values:
     }
 
 
+def _for_small_bodies(size: int) -> Values:
+    values: Values = {
+        # A gait is found at a high rate, and refined at a lower one on the states that it visits.
+        "learning_rate_decay": 1e-5,
+        "replay_recency": 2.0,
+        # From less than a few whole episodes, a body may settle on a slow gait for good.
+        "random_episodes": 5,
+    }
+    if size <= 4:
+        values["noise_correlation"] = 0.5  # Fresh noise seldom tips a body out of standing still.
+    return values
+
+
 def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
-    if not ActionFormat(actions).n_amounts:
+    if not (size := ActionFormat(actions).n_amounts):
         return _for_choices(actions)
     values = strong_twins(observations, actions)
     values |= {"baseline": "mean", "n_action_samples": 4}
     if has_many_amounts(actions):
         values["policy_kwargs"]["log_std_init"] = -1.2
+    elif size > 2:
+        values |= _for_small_bodies(size)
+    if size > 12:
+        values |= {"learning_rate_decay": 5e-5, "replay_recency": 2.0}
+        values["policy_kwargs"]["net_arch"] = {"pi": [128, 128], "qf": [256, 256]}
+        if isinstance(actions, spaces.Box):
+            values["target_entropy"] = -size / 4  # With less, so large a body is slow to walk.
     return values

@@ -181,10 +181,10 @@ def test_the_zoos_settings_are_read_without_importing_it():
         ("ablation", 80),
         ("defaults", 65),
         ("full", 250),
-        ("strong", 30),
+        ("strong", 15),
         ("strong-long", 15),
         ("strong-elsewhere", 156),
-        ("strong-ablation", 60),
+        ("strong-ablation", 82),
     ],
 )
 def test_built_in_suites_load_with_our_zoo_entries(suite, count):

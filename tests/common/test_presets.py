@@ -108,6 +108,38 @@ def test_it_gives_way_to_what_would_conflict(cls, env, options):
 
 
 @pytest.mark.parametrize(
+    ("size", "options", "name", "then"),
+    [
+        (4, {"learning_starts": 9}, "random_episodes", 0),
+        (4, {"random_steps": 9}, "random_episodes", 0),
+        (17, {"random_episodes": 2}, "random_steps", None),
+        (4, {"learning_rate": "lin_1e-3"}, "learning_rate_decay", 0),
+        (4, {"qf_learning_rate": 1e-3}, "learning_rate_decay", 0),
+        (4, {"prioritized_replay": "lap"}, "replay_recency", 0),
+        (4, {"replay_buffer_class": ReplayBuffer}, "replay_recency", 0),
+        (17, {"ent_coef": 0.1}, "target_entropy", "auto"),
+    ],
+)
+def test_the_values_for_bodies_give_way_too(size, options, name, then):
+    env = Random(spaces.Box(-1, 1, (size,)))
+    plain, changed = (
+        ACOff("MlpPolicy", env, preset="strong", buffer_size=10, **each) for each in ({}, options)
+    )
+    assert getattr(plain, name) != getattr(changed, name) == then
+
+
+def test_a_policy_that_draws_its_own_actions_gets_no_correlated_noise():
+    class Own(ACOff.policy_aliases["MlpPolicy"]):
+        def _predict(self, observation, deterministic=False):
+            return torch.full((1, 4), 0.5)
+
+    env = Random(spaces.Box(-1, 1, (4,)))
+    assert strong(ACOff, env).noise_correlation
+    model = ACOff(Own, env, preset="strong", learning_starts=4, batch_size=4, backend="torch")
+    assert (model.learn(8).replay_buffer.actions[4:8] == 0.5).all()
+
+
+@pytest.mark.parametrize(
     ("cls", "options", "reason"),
     [
         (ACOff, {"preset": "best"}, "preset must be one of 'strong', None"),
@@ -151,13 +183,13 @@ def test_the_warm_up_finds_a_distant_reward(cls):
 
 
 def test_the_values_are_those_of_the_published_runs():
-    """A result records only the preset's name. After a change here, rerun results/strong."""
+    """A result records only the preset's name. After a change here, rerun the strong suites."""
     values = [
         cls._presets["strong"](BOX, spaces.Box(-1, 1, (size,)))
         for cls in (ACOff, DelayedTD3)
-        for size in (6, 8)
+        for size in (3, 6, 8, 17)
     ]
-    assert zlib.crc32(json.dumps(values, sort_keys=True).encode()) == 58739975
+    assert zlib.crc32(json.dumps(values, sort_keys=True).encode()) == 3589582987
 
 
 def test_it_needs_an_env():

@@ -93,42 +93,42 @@ HalfCheetah-v4:
   learning_starts: 1_000
   policy_kwargs: {net_arch: [128, 128]}
 
-# Tuned for the v4 env's first 100k steps only: the preset.
+# Tuned for the v4 env's first 250k steps at most: the preset.
 Ant-v4: &mujoco
   n_timesteps: 1_000_000
   policy: MlpPolicy
   preset: strong
 
-# Tuned for the v4 env's first 100k steps only: the preset.
+# Tuned for the v4 env's first 250k steps at most: the preset.
 Hopper-v4:
   <<: *mujoco
 
-# Tuned for the v4 env's first 100k steps only: the preset.
+# Tuned for the v4 env's first 250k steps at most: the preset.
 Walker2d-v4:
   <<: *mujoco
 
-# Tuned for the v4 env's first 100k steps only: the preset.
+# Tuned for the v4 env's first 250k steps at most: the preset.
 Humanoid-v4:
   <<: *mujoco
   n_timesteps: 2_000_000
 
-# Tuned for the v4 env's first 100k steps only: the preset.
+# Tuned for the v4 env's first 250k steps at most: the preset.
 HalfCheetah-v5:
   <<: *mujoco
 
-# Tuned for the v4 env's first 100k steps only: the preset.
+# Tuned for the v4 env's first 250k steps at most: the preset.
 Ant-v5:
   <<: *mujoco
 
-# Tuned for the v4 env's first 100k steps only: the preset.
+# Tuned for the v4 env's first 250k steps at most: the preset.
 Hopper-v5:
   <<: *mujoco
 
-# Tuned for the v4 env's first 100k steps only: the preset.
+# Tuned for the v4 env's first 250k steps at most: the preset.
 Walker2d-v5:
   <<: *mujoco
 
-# Tuned for the v4 env's first 100k steps only: the preset.
+# Tuned for the v4 env's first 250k steps at most: the preset.
 Humanoid-v5:
   <<: *mujoco
   n_timesteps: 2_000_000

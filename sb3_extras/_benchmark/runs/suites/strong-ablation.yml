@@ -1,5 +1,5 @@
 # What each part of ACOff's strong preset is worth early in a run. Each variant takes one away.
-seeds: [30, 31, 32]
+seeds: [33, 34, 35]
 steps: 20000
 evaluations: 2
 episodes: 2
@@ -15,6 +15,8 @@ algorithms:
   - no_delay
   - no_caution
   - usual_momentum
+  - no_recency
+  - no_random_episodes
 
 variants:
   acoff_strong: &strong {algorithm: acoff, zoo: false, settings: {preset: strong}}
@@ -30,7 +32,11 @@ variants:
   no_delay: {<<: *strong, settings: {preset: strong, policy_delay: 1}}
   no_caution: {<<: *strong, settings: {preset: strong, cautious_actor: false}}
   usual_momentum: {<<: *strong, settings: {preset: strong, policy_kwargs: {optimizer_kwargs: {}}}}
+  no_recency: {<<: *strong, settings: {preset: strong, replay_recency: 0}}
+  no_random_episodes: {<<: *strong, settings: {preset: strong, random_episodes: 0}}
+  no_correlation: {<<: *strong, settings: {preset: strong, noise_correlation: 0}}
 
 envs:
   Walker2d-v4:
   HalfCheetah-v4:
+  Hopper-v4: {algorithms: [acoff_strong, no_correlation], seeds: [33, 34, 35, 36, 37]}

@@ -32,6 +32,7 @@ envs:
   Taxi-v4: {<<: *table, steps: 30000}
   BipedalWalker-v3:
     steps: 50000
+    seeds: *seeds
     algorithms: &box
       - acoff_strong
       - acoff_defaults

@@ -1,8 +1,8 @@
-# The suite `strong` with three times the steps, for ACOff.
-seeds: 3
+# ACOff's strong preset on the envs of the suite `strong`, for three times the steps.
+seeds: [43, 44, 45]
 steps: 300000
 algorithms: [acoff_strong]
-evaluations: 15
+evaluations: 25  # The twelfth is just short of 100,000 steps.
 episodes: 5
 final_episodes: 10
 
@@ -14,4 +14,5 @@ envs:
   Hopper-v4:
   Walker2d-v4:
   Ant-v4:
-  Humanoid-v4:
+  # The values for smaller bodies were chosen with seeds 40-42 known. These were fixed before.
+  Humanoid-v4: {seeds: [40, 41, 42]}

@@ -1,13 +1,13 @@
-# The strong preset on the five envs whose curves SAC, CrossQ, XQC and FlashSAC have published.
+# DelayedTD3's strong preset on the five envs whose curves SAC, CrossQ, XQC and FlashSAC have
+# published. ACOff's is in `strong-long`.
 seeds: 3
 steps: 100000
-algorithms: [acoff_strong, delayed_td3_strong]
+algorithms: [delayed_td3_strong]
 evaluations: 10
 episodes: 5
 final_episodes: 10
 
 variants:
-  acoff_strong: {algorithm: acoff, zoo: false, settings: {preset: strong}}
   delayed_td3_strong: {algorithm: delayed_td3, zoo: false, settings: {preset: strong}}
 
 envs:
