@@ -183,7 +183,7 @@ def test_the_zoos_settings_are_read_without_importing_it():
         ("full", 250),
         ("strong", 15),
         ("strong-long", 15),
-        ("strong-elsewhere", 156),
+        ("strong-elsewhere", 159),
         ("strong-ablation", 82),
     ],
 )

@@ -70,11 +70,15 @@ LunarLanderContinuous-v3:
   learning_starts: 10_000
   policy_kwargs: {net_arch: [400, 300]}
 
-# Carried over: the preset, which walks within 50k steps.
+# Tuned for the first 50k steps only: the preset, without its values for small bodies.
 BipedalWalker-v3:
   n_timesteps: 500_000
   policy: MlpPolicy
   preset: strong
+  learning_rate_decay: 0.0
+  replay_recency: 0.0
+  random_episodes: 0
+  noise_correlation: 0.0
 
 # Carried over from the zoo's SAC settings, without the entropy coefficient.
 BipedalWalkerHardcore-v3:
@@ -93,42 +97,42 @@ HalfCheetah-v4:
   learning_starts: 1_000
   policy_kwargs: {net_arch: [128, 128]}
 
-# Tuned for the v4 env's first 250k steps at most: the preset.
+# Tuned for the v4 env's first 300k steps at most: the preset.
 Ant-v4: &mujoco
   n_timesteps: 1_000_000
   policy: MlpPolicy
   preset: strong
 
-# Tuned for the v4 env's first 250k steps at most: the preset.
+# Tuned for the v4 env's first 300k steps at most: the preset.
 Hopper-v4:
   <<: *mujoco
 
-# Tuned for the v4 env's first 250k steps at most: the preset.
+# Tuned for the v4 env's first 300k steps at most: the preset.
 Walker2d-v4:
   <<: *mujoco
 
-# Tuned for the v4 env's first 250k steps at most: the preset.
+# Tuned for the v4 env's first 300k steps at most: the preset.
 Humanoid-v4:
   <<: *mujoco
   n_timesteps: 2_000_000
 
-# Tuned for the v4 env's first 250k steps at most: the preset.
+# Tuned for the v4 env's first 300k steps at most: the preset.
 HalfCheetah-v5:
   <<: *mujoco
 
-# Tuned for the v4 env's first 250k steps at most: the preset.
+# Tuned for the v4 env's first 300k steps at most: the preset.
 Ant-v5:
   <<: *mujoco
 
-# Tuned for the v4 env's first 250k steps at most: the preset.
+# Tuned for the v4 env's first 300k steps at most: the preset.
 Hopper-v5:
   <<: *mujoco
 
-# Tuned for the v4 env's first 250k steps at most: the preset.
+# Tuned for the v4 env's first 300k steps at most: the preset.
 Walker2d-v5:
   <<: *mujoco
 
-# Tuned for the v4 env's first 250k steps at most: the preset.
+# Tuned for the v4 env's first 300k steps at most: the preset.
 Humanoid-v5:
   <<: *mujoco
   n_timesteps: 2_000_000

@@ -32,7 +32,17 @@ envs:
   Taxi-v4: {<<: *table, steps: 30000}
   BipedalWalker-v3:
     steps: 50000
-    seeds: *seeds
+    seeds: {acoff_strong: [23, 24, 25], acoff: [26, 27, 28], others: [20, 21, 22]}
+    algorithms:
+      - acoff_strong
+      - acoff_defaults
+      - acoff  # The zoo's entry.
+      - delayed_td3_strong
+      - delayed_td3_defaults
+      - ou_ddpg_strong
+      - ou_ddpg_defaults
+  LunarLanderContinuous-v3:
+    steps: 30000
     algorithms: &box
       - acoff_strong
       - acoff_defaults
@@ -40,6 +50,5 @@ envs:
       - delayed_td3_defaults
       - ou_ddpg_strong
       - ou_ddpg_defaults
-  LunarLanderContinuous-v3: {steps: 30000, algorithms: *box}
   Swimmer-v4: {steps: 20000, algorithms: *box}
   MountainCarContinuous-v0: {steps: 10000, algorithms: *box}
