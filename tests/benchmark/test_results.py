@@ -37,7 +37,10 @@ def stored(tmp_path):
     return out, command, out / read_plan(out)[0].file
 
 
-@pytest.mark.parametrize("name", ["standard", "ablation", "defaults", "strong", "warm-up"])
+@pytest.mark.parametrize(
+    "name",
+    ["standard", "ablation", "defaults", "strong", "strong-long", "strong-ablation", "warm-up"],
+)
 def test_a_new_argument_keeps_the_published_results_current(name, gain_an_argument):
     runs = load_suite(str(RESULTS / "warm-up.yml") if name == "warm-up" else name).runs
     assert all(run.defaults["new"] == run.defaults["policy"]["new"] == 1 for run in runs)
