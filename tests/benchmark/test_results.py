@@ -15,6 +15,7 @@ from sb3_extras._benchmark.results import find_result
 from sb3_extras._benchmark.runs.suite import load_suite
 
 RESULTS = Path(__file__).parents[2] / "results"
+STRONG = ["strong", "strong-long", "strong-ablation", "strong-elsewhere"]
 
 
 @pytest.fixture
@@ -37,10 +38,7 @@ def stored(tmp_path):
     return out, command, out / read_plan(out)[0].file
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["standard", "ablation", "defaults", "strong", "strong-long", "strong-ablation", "warm-up"],
-)
+@pytest.mark.parametrize("name", ["standard", "ablation", "defaults", "warm-up", *STRONG])
 def test_a_new_argument_keeps_the_published_results_current(name, gain_an_argument):
     runs = load_suite(str(RESULTS / "warm-up.yml") if name == "warm-up" else name).runs
     assert all(run.defaults["new"] == run.defaults["policy"]["new"] == 1 for run in runs)

@@ -32,7 +32,11 @@ envs:
   Taxi-v4: {<<: *table, steps: 30000}
   BipedalWalker-v3:
     steps: 50000
-    seeds: {acoff_strong: [23, 24, 25], acoff: [26, 27, 28], others: [20, 21, 22]}
+    seeds:
+      acoff_strong: [23, 24, 25]
+      acoff_defaults: [20, 21, 22]
+      acoff: [26, 27, 28]
+      others: [20, 21, 22]
     algorithms:
       - acoff_strong
       - acoff_defaults
