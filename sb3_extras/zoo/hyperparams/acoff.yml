@@ -89,19 +89,15 @@ BipedalWalkerHardcore-v3:
   learning_starts: 10_000
   policy_kwargs: {net_arch: [400, 300]}
 
-# Tuned for the first 50k steps only.
-HalfCheetah-v4:
-  n_timesteps: 1_000_000
-  policy: MlpPolicy
-  n_steps: 1
-  learning_starts: 1_000
-  policy_kwargs: {net_arch: [128, 128]}
-
 # Tuned for the v4 env's first 300k steps at most: the preset.
-Ant-v4: &mujoco
+HalfCheetah-v4: &mujoco
   n_timesteps: 1_000_000
   policy: MlpPolicy
   preset: strong
+
+# Tuned for the v4 env's first 300k steps at most: the preset.
+Ant-v4:
+  <<: *mujoco
 
 # Tuned for the v4 env's first 300k steps at most: the preset.
 Hopper-v4:

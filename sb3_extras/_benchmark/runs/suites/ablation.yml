@@ -56,6 +56,7 @@ envs:
     steps: 100000
     algorithms: [uniform_replay]
   HalfCheetah-v4:
+    seeds: [60, 61, 62, 63, 64]  # As in `standard`.
     steps: 50000
     algorithms: [no_baseline]
     episodes: 5

@@ -29,7 +29,6 @@ envs:
     algorithms: [sac, td3, delayed_td3, acoff]
     episodes: 5
     final_episodes: 10
-  Hopper-v4:
-    <<: *mujoco
     # ACOff's entry is the preset, which was chosen with its seeds 10-19 known.
     seeds: {acoff: [60, 61, 62, 63, 64], delayed_td3: *fresh, others: 5}
+  Hopper-v4: *mujoco
