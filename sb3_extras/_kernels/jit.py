@@ -7,6 +7,7 @@ import inspect
 import logging
 import os
 import pickle
+import re
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -32,10 +33,15 @@ _OPTIONS = {
 
 @functools.cache
 def _source_digest() -> str:
-    """Covers every module, since a kernel embeds whatever constants and helpers it uses."""
-    digest = hashlib.sha256(numba.__version__.encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
+    """Of each module that holds compiled code, since a kernel embeds its helpers and constants.
+
+    So a kernel takes no constant from any other module.
+    """
+    digest, here = hashlib.sha256(numba.__version__.encode()), Path(__file__).parent
+    for path in sorted(here.parent.rglob("*.py")):
+        source = path.read_bytes()
+        if path.parent == here or re.search(rb"^@kernel", source, re.MULTILINE):
+            digest.update(source)
     return digest.hexdigest()
 
 
