@@ -1,11 +1,11 @@
 """Writes the small files with which tests/test_formats.py holds later releases to a format.
 
-Run it with a release, on that release's folder. It adds what is missing and rewrites nothing.
+`python scripts/make_fixtures.py` fills the folder of the format that the imported package writes.
+It adds what is missing and rewrites nothing.
 """
 
 import json
 import pickle
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -23,71 +23,143 @@ from sb3_extras import (
     PrioritizedReplayBuffer,
     ResumableCheckpoint,
 )
+from sb3_extras._saving.model_file import MODEL_FORMAT
 
-RUNS: list[tuple[Any, str, dict[str, Any]]] = [
-    (ACOff, "Pendulum-v1", {"noise_correlation": 0.5, "qf_learning_rate": "lin_1e-3"}),
-    (PERDQN, "CartPole-v1", {"action_repeat": 3}),
-    (DelayedTD3, "Pendulum-v1", {"prioritized_replay": "lap", "normalize_observations": True}),
-    (OUDDPG, "Pendulum-v1", {}),
-]
-RAINBOW = {"dueling": True, "noisy": True, "n_atoms": 5}
-POLICIES: dict[str, tuple[Any, str, dict[str, Any]]] = {
-    f"{cls.__name__}-{name}": (cls, env, {"normalize_observations": normalize})
-    for cls, env, _ in RUNS
-    for name, normalize in {"raw": False, "normalized": True}.items()
+Recipe = tuple[Any, str, dict[str, Any]]
+
+STRONG = {"preset": "strong"}
+RUNS: dict[str, Recipe] = {
+    "ACOff": (ACOff, "Pendulum-v1", {"noise_correlation": 0.5, "qf_learning_rate": "lin_1e-3"}),
+    "PERDQN": (PERDQN, "CartPole-v1", {"action_repeat": 3}),
+    "DelayedTD3": (
+        DelayedTD3,
+        "Pendulum-v1",
+        {"prioritized_replay": "lap", "normalize_observations": True},
+    ),
+    "OUDDPG": (OUDDPG, "Pendulum-v1", {}),
 }
+POLICIES: dict[str, Recipe] = {
+    f"{name}-{kind}": (cls, env, {"normalize_observations": normalize})
+    for name, (cls, env, _) in RUNS.items()
+    for kind, normalize in {"raw": False, "normalized": True}.items()
+}
+RAINBOW = {"dueling": True, "noisy": True, "n_atoms": 5}
 # These have networks that no run has, so their models are kept too.
-MODELS: dict[str, tuple[Any, str, dict[str, Any]]] = {
+MODELS: dict[str, Recipe] = {
     "PERDQN-rainbow": (PERDQN, "CartPole-v1", {"policy_kwargs": RAINBOW}),
     "ACOff-discrete": (ACOff, "CartPole-v1", {}),
-    "ACOff-dict": (ACOff, "Pendulum-v1", {"policy": "MultiInputPolicy"}),
+    "ACOff-dict": (ACOff, "timed Pendulum", {"policy": "MultiInputPolicy"}),
 }
+SINCE_FORMAT_2: dict[str, Recipe] = {
+    "ACOff-strong": (ACOff, "Pendulum-v1", STRONG),
+    "ACOff-strong-discrete": (ACOff, "CartPole-v1", STRONG),
+    "PERDQN-strong": (PERDQN, "CartPole-v1", STRONG),
+    "DelayedTD3-strong": (DelayedTD3, "Pendulum-v1", STRONG),
+    "OUDDPG-strong": (OUDDPG, "Pendulum-v1", STRONG),
+    "ACOff-mixed": (ACOff, "geared Pendulum", {}),
+    "ACOff-masked": (ACOff, "masked Acrobot", {}),
+}
+RUNS |= {name: SINCE_FORMAT_2[name] for name in ("ACOff-strong", "PERDQN-strong")}
+MODELS |= SINCE_FORMAT_2
 
 
-def new_model(cls: Any, env: Any, options: dict[str, Any]) -> Any:
+class Geared(gym.ActionWrapper):
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.action_space = gym.spaces.Dict(gear=gym.spaces.Discrete(3), torque=env.action_space)
+
+    def action(self, action: Any) -> Any:
+        return action["torque"] * (action["gear"] - 1)
+
+
+class WithoutRest(gym.Wrapper):
+    def action_masks(self) -> np.ndarray:
+        return np.array([True, False, True])
+
+
+def make_env(name: str) -> Any:
+    if name == "timed Pendulum":
+        return gym.wrappers.TimeAwareObservation(gym.make("Pendulum-v1"), flatten=False)
+    if name == "geared Pendulum":
+        return Geared(gym.make("Pendulum-v1"))
+    return WithoutRest(gym.make("Acrobot-v1")) if name == "masked Acrobot" else name
+
+
+def new_model(cls: Any, env: str, options: dict[str, Any]) -> Any:
     small = {"policy": "MlpPolicy", "learning_starts": 10, "batch_size": 4, "buffer_size": 24}
     networks = {"policy_kwargs": {"net_arch": [4]} | options.get("policy_kwargs", {})}
-    if options.get("policy") == "MultiInputPolicy":
-        env = gym.wrappers.TimeAwareObservation(gym.make(env), flatten=False)
-    model = cls(env=env, device="cpu", **{"seed": 0} | small | options | networks)
+    model = cls(env=make_env(env), device="cpu", **{"seed": 0} | small | options | networks)
     model.set_logger(Logger(None, []))
     return model
 
 
-def write_run(folder: Path, cls: Any, env: str, options: dict[str, Any]) -> None:
-    model = new_model(cls, env, options)
-    if with_demonstrations := hasattr(model, "load_demonstrations"):  # Since format 2.
-        model.bc_coef = 0.5
-        model.load_demonstrations(new_model(cls, env, {"seed": 1}).learn(8).replay_buffer)
-        model.pretrain(2)
-    stop = ConvertCallback(lambda *_: model.num_timesteps < 30)
-    model.learn(40, [ResumableCheckpoint(folder), stop])
-    model.save(folder / "model")
-    model.save_replay_buffer(folder / "buffer")
-    observations = model.replay_buffer.observations[:, 0]
-    expected = {
-        "env": env,
-        "observations": observations.tolist(),
-        "actions": model.predict(observations, deterministic=True)[0].tolist(),
-        "rewards": model.replay_buffer.rewards.tolist(),
-        "priorities": np.array(getattr(model.replay_buffer, "priorities", [])).tolist(),
-        "updates": model._n_updates,
-    }
-    if with_demonstrations:
-        expected["bc_coef"] = model.bc_coef
-        expected["demonstrations"] = model.stored_demonstrations().observations.tolist()
-    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+def actions_of(actor: Any, observations: Any, masks: Any) -> np.ndarray:
+    """A row of numbers for each observation."""
+    options = {} if masks is None else {"action_masks": np.array(masks)}
+    actions = actor.predict(observations, deterministic=True, **options)[0]
+    if actions.dtype == object:
+        return np.array([np.hstack([each[key] for key in sorted(each)]) for each in actions])
+    return actions
 
 
-def write_policy(folder: Path, cls: Any, env: str, options: dict[str, Any]) -> None:
-    model = new_model(cls, env, options).learn(24)
-    observations = model.replay_buffer.observations
+def values_of(policy: Any, observations: Any, actions: Any) -> np.ndarray:
+    """From `q_net`, or from each network of `critic` for actions as the buffer stores them."""
+    policy.set_training_mode(False)
+    tensors = policy.obs_to_tensor(observations)[0]
+    with torch.no_grad():
+        if hasattr(policy, "q_net"):
+            return policy.q_net(tensors).numpy()
+        return torch.cat(policy.critic(tensors, torch.tensor(actions).float()), dim=1).numpy()
+
+
+def behaviour(model: Any) -> dict[str, Any]:
+    observations, masks = model.replay_buffer.observations, None
     if isinstance(observations, dict):
         observations = {key: values[:, 0] for key, values in observations.items()}
     else:
         observations = observations[:, 0]
+    taken = model.replay_buffer.actions[:, 0].tolist()
+    if model.env.has_attr("action_masks"):
+        masks = np.arange(3) != np.arange(len(taken))[:, None] % 3
+    return {
+        "observations": observations,
+        "action_masks": masks,
+        "actions": actions_of(model, observations, masks),
+        "stored_actions": taken,
+        "values": values_of(model.policy, observations, taken),
+        # Up to format 2, ACOff's critic gave the values of its scaled rewards.
+        "reward_scale": model._reward_scale() if MODEL_FORMAT <= 2 else 1.0,
+    }
+
+
+def write_expected(folder: Path, expected: dict[str, Any]) -> None:
+    (folder / "expected.json").write_text(json.dumps(expected, default=np.ndarray.tolist) + "\n")
+
+
+def write_run(folder: Path, cls: Any, env: str, options: dict[str, Any]) -> None:
+    model = new_model(cls, env, options)
+    model.bc_coef = 0.5
+    model.load_demonstrations(new_model(cls, env, {"seed": 1}).learn(8).replay_buffer)
+    model.pretrain(2)
+    stop = ConvertCallback(lambda *_: model.num_timesteps < 30)
+    model.learn(40, [ResumableCheckpoint(folder), stop])
+    model.save(folder / "model")
+    model.save_replay_buffer(folder / "buffer")
+    expected = {
+        "env": env,
+        "rewards": model.replay_buffer.rewards,
+        "priorities": np.array(getattr(model.replay_buffer, "priorities", [])),
+        "updates": model._n_updates,
+        "bc_coef": model.bc_coef,
+        "demonstrations": model.stored_demonstrations().observations,
+    }
+    write_expected(folder, behaviour(model) | expected)
+
+
+def write_policy(folder: Path, cls: Any, env: str, options: dict[str, Any]) -> None:
+    model = new_model(cls, env, options).learn(24)
     # A barely trained network gives much the same action for every observation.
-    while len(np.unique(actions := model.predict(observations, deterministic=True)[0])) < 2:
+    while len(np.unique((expected := behaviour(model))["actions"])) < 2:
         for parameter in model.policy.parameters():
             torch.nn.init.normal_(parameter)
     folder.mkdir(parents=True)
@@ -95,8 +167,7 @@ def write_policy(folder: Path, cls: Any, env: str, options: dict[str, Any]) -> N
     model.policy.save(folder / "saved.pt")
     if folder.name in MODELS:
         model.save(folder / "model")
-    expected = {"observations": observations, "actions": actions}
-    (folder / "expected.json").write_text(json.dumps(expected, default=np.ndarray.tolist) + "\n")
+    write_expected(folder, expected)
 
 
 def write_image_buffer(path: Path) -> None:
@@ -110,9 +181,9 @@ def write_image_buffer(path: Path) -> None:
 
 
 def write_missing(root: Path) -> None:
-    for run in RUNS:
-        if not (folder := root / run[0].__name__).exists():
-            write_run(folder, *run)
+    for name, recipe in RUNS.items():
+        if not (folder := root / name).exists():
+            write_run(folder, *recipe)
     for name, recipe in (POLICIES | MODELS).items():
         if not (folder := root / "policies" / name).exists():
             write_policy(folder, *recipe)
@@ -121,4 +192,4 @@ def write_missing(root: Path) -> None:
 
 
 if __name__ == "__main__":
-    write_missing(Path(sys.argv[1]))
+    write_missing(Path(__file__).parents[1] / "tests" / "fixtures" / f"format{MODEL_FORMAT}")

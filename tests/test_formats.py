@@ -15,13 +15,35 @@ import pytest
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
-from scripts.make_fixtures import MODELS, POLICIES, RUNS, new_model, write_missing
-from tests.support import each_class
+from scripts.make_fixtures import (
+    MODELS,
+    POLICIES,
+    RUNS,
+    SINCE_FORMAT_2,
+    actions_of,
+    make_env,
+    new_model,
+    values_of,
+    write_missing,
+)
 
 FORMATS = sorted((Path(__file__).parent / "fixtures").glob("format*"))
 each_format = pytest.mark.parametrize("root", FORMATS, ids=lambda path: path.name)
-MODEL_FOLDERS = {run[0].__name__: run for run in RUNS}
-MODEL_FOLDERS |= {f"policies/{name}": recipe for name, recipe in MODELS.items()}
+CRITIC_GIVES_REWARD_UNITS = False
+
+
+def each_of(recipes):
+    cases = [
+        pytest.param(root / name, *recipe, id=f"{root.name}-{name}")
+        for root in FORMATS
+        for name, recipe in recipes.items()
+        if root.name != "format1" or Path(name).name not in SINCE_FORMAT_2
+    ]
+    return pytest.mark.parametrize(("folder", "cls", "env", "options"), cases)
+
+
+def among_policies(recipes):
+    return {f"policies/{name}": recipe for name, recipe in recipes.items()}
 
 
 def expected_in(folder):
@@ -34,22 +56,25 @@ def assert_acts_as_it_did(actor, folder):
         observations = {key: np.float32(values) for key, values in observations.items()}
     else:
         observations = np.float32(observations)
-    actions, _ = actor.predict(observations, deterministic=True)
+    actions = actions_of(actor, observations, expected.get("action_masks"))
     np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
+    if "values" in expected:  # Since format 2.
+        policy = getattr(actor, "policy", actor)
+        values = values_of(policy, observations, expected["stored_actions"])
+        scale = expected["reward_scale"] if CRITIC_GIVES_REWARD_UNITS else 1
+        np.testing.assert_allclose(values * scale, expected["values"], rtol=1e-4, atol=1e-5)
 
 
 def test_every_format_has_its_fixtures():
     assert [path.name for path in FORMATS] == ["format1", "format2"]
 
 
-@each_format
-@each_class
-def test_model_and_buffer(root, cls):
-    folder = root / cls.__name__
+@each_of(RUNS)
+def test_model_and_buffer(folder, cls, env, options):
     expected = expected_in(folder)
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)  # SB3 only warns of what it cannot unpickle.
-        model = cls.load(folder / "model", expected["env"])
+        model = cls.load(folder / "model", env)
     assert_acts_as_it_did(model, folder)
     model.load_replay_buffer(folder / "buffer")
     buffer = model.replay_buffer
@@ -59,20 +84,26 @@ def test_model_and_buffer(root, cls):
     assert model.learn(10, reset_num_timesteps=False)._n_updates > expected["updates"]
 
 
-@each_format
-@pytest.mark.parametrize("name", MODEL_FOLDERS)
-def test_a_model_acts_as_it_did_through_load_and_set_parameters(root, name):
-    folder, (cls, env, options) = root / name, MODEL_FOLDERS[name]
+@each_of(among_policies(MODELS))
+def test_a_model_acts_as_it_did_and_trains_on(folder, cls, env, options):
+    model = cls.load(folder / "model", make_env(env), backend="torch")
+    assert_acts_as_it_did(model, folder)
+    before = torch.nn.utils.parameters_to_vector(model.policy.parameters())
+    model.learn(8, reset_num_timesteps=False)
+    after = torch.nn.utils.parameters_to_vector(model.policy.parameters())
+    assert after.isfinite().all() and not torch.equal(before, after)
+
+
+@each_of(RUNS | among_policies(MODELS))
+def test_a_model_acts_as_it_did_through_load_and_set_parameters(folder, cls, env, options):
     assert_acts_as_it_did(cls.load(folder / "model"), folder)
     model = new_model(cls, env, options | {"seed": 1})
     model.set_parameters(folder / "model")
     assert_acts_as_it_did(model, folder)
 
 
-@each_format
-@pytest.mark.parametrize("name", POLICIES | MODELS)
-def test_a_policy_acts_as_it_did(root, name):
-    folder = root / "policies" / name
+@each_of(among_policies(POLICIES | MODELS))
+def test_a_policy_acts_as_it_did(folder, cls, env, options):
     unpickled = torch.load(folder / "pickled.pt", weights_only=False)
     assert_acts_as_it_did(unpickled, folder)
     assert_acts_as_it_did(pickle.loads(pickle.dumps(unpickled)), folder)
@@ -95,22 +126,21 @@ class CompareWithFile(BaseCallback):
         live = self.model.get_parameters()
         for name in (name for name in stored if name.endswith("optimizer")):
             torch.testing.assert_close(live[name]["state"], stored[name]["state"], rtol=0, atol=0)
-            self.adam_steps[name] = stored[name]["state"][0]["step"]
+            if stored[name]["state"]:  # A preset may not use a network.
+                self.adam_steps[name] = stored[name]["state"][0]["step"]
         assert_acts_as_it_did(self.model, self.folder)
 
     def _on_step(self):
         return True
 
 
-@each_format
-@each_class
-def test_checkpoint(root, cls, backend, tmp_path):
-    folder = root / cls.__name__
+@each_of(RUNS)
+def test_checkpoint(folder, cls, env, options, backend, tmp_path):
     shutil.copy(folder / "checkpoint.zip", tmp_path)
     expected, comparison = expected_in(folder), CompareWithFile(folder)
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)  # Such as that the env cannot be restored.
-        model = cls.resume(tmp_path, expected["env"], comparison, backend=backend)
+        model = cls.resume(tmp_path, env, comparison, backend=backend)
     assert model.num_timesteps == 40
     assert model.replay_buffer.observations[16:, 0].tolist() == expected["observations"][16:]
     shown = model.stored_demonstrations()
