@@ -23,7 +23,7 @@ class UnfitValue(Exception):
         super().__init__(f"Env {env} gave a NaN or infinite {what}")
 
 
-def _has_masks(env: VecEnv) -> bool:
+def has_masks(env: VecEnv) -> bool:
     try:
         return is_masking_supported(env)
     except (AttributeError, NotImplementedError):  # Other libraries' envs lack parts of `VecEnv`.
@@ -35,6 +35,7 @@ class Collector:
         self._actions = actions
         self.holds = HeldActions(n_envs)
         self.masks: np.ndarray | None = None
+        self.env_lacks_masks = False  # Known from the first `learn` on.
         self.idling: GymnasiumVecEnv | None = None  # If some steps only reset an env.
         self._statistics_before_step: list[tuple[Any, dict[str, Any]]] = []
 
@@ -68,10 +69,11 @@ class Collector:
             self._refuse_unfit(
                 "observation", wrapper.old_obs if wrapper and normalizes else first_obs
             )
-        if self._actions.n_choices and _has_masks(env):
+        if self._actions.n_choices and has_masks(env):
             if not isinstance(buffer, UniformReplayBuffer):
                 raise ValueError(f"A {type(buffer).__name__} cannot hold the env's action masks")
             self.masks = self._actions.read_masks(get_action_masks(env), env.num_envs)
+        self.env_lacks_masks = self.masks is None
 
     def hold(self, chosen: np.ndarray, durations: np.ndarray | int) -> np.ndarray:
         if self.masks is not None and self.holds.actions is not None:

@@ -12,7 +12,7 @@ from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.type_aliases import MaybeCallback
 from torch import Tensor, nn
 
-from sb3_extras._acting.collector import Collector, Infos, UnfitValue
+from sb3_extras._acting.collector import Collector, Infos, UnfitValue, has_masks
 from sb3_extras._acting.exploration import CorrelatedNoise, check_noise_width
 from sb3_extras._acting.vector_env import adapter_of
 from sb3_extras._base.training import Training
@@ -44,6 +44,23 @@ class Collecting(Training):
     random_episodes: int = 0
     _mid_step: bool
     _acts_in_predict = False
+    _trained_with_masks: bool | None = None  # For model files. Those of 0.1 do not say.
+
+    @property
+    def trained_with_masks(self) -> bool:
+        """Whether a mask has forbidden an action in training, so that `predict` needs masks.
+
+        Files keep it. A `learn` in an env without masks clears it, and so may you.
+        """
+        return getattr(self.policy, "trained_with_masks", False)
+
+    @trained_with_masks.setter
+    def trained_with_masks(self, value: bool) -> None:
+        self._trained_with_masks = self.policy.trained_with_masks = value
+
+    def _note_masks(self, masks: np.ndarray | Tensor) -> None:
+        if not (self._collector.env_lacks_masks or self.trained_with_masks or masks.all()):
+            self.trained_with_masks = True
 
     def _act(self, observations: Any, masks: np.ndarray | None) -> np.ndarray:
         """One flat row of actions per env, as the networks see them."""
@@ -74,6 +91,13 @@ class Collecting(Training):
         self._inference = Inference(Backend(type(self).__name__, announces=False))
         self._choosers_seen: tuple[Any, ...] = ()
         self._users_chooser: str | None = None
+        known = self._trained_with_masks
+        if known is None and not (self._n_updates and "_saved_by" in vars(self)):
+            known = self.trained_with_masks
+        elif known is None and self.env is not None:  # A file of 0.1, which used any env's masks.
+            known = bool(self._actions.n_choices) and has_masks(self.env)
+        if known is not None:
+            self.trained_with_masks = known
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), *self._excluded]
@@ -172,7 +196,9 @@ class Collecting(Training):
             )
         except UnfitValue as error:
             raise self._refused(error) from None
-        if self._collector.masks is not None and not isinstance(self.policy, Predictor):
+        if self._collector.masks is None:
+            self.trained_with_masks = False
+        elif not isinstance(self.policy, Predictor):
             raise ValueError("Action masks need one of sb3_extras' policies, or a subclass")
         self._fuses()
         return result
@@ -187,7 +213,7 @@ class Collecting(Training):
         self._mid_step = True
         actions, collector = self._actions, self._collector
         if (masks := collector.masks) is not None:
-            actions.check_playable(masks)
+            self._note_masks(actions.check_playable(masks))
         if (choosers := _choosers_of(self)) != self._choosers_seen:
             self._find_users_chooser(choosers)
         if at_random := self.num_timesteps < self._warm_up(learning_starts):

@@ -35,6 +35,15 @@ class Predictor(BasePolicy):
     """The base of every policy and actor that can be asked for an action."""
 
     _actions: ActionFormat
+    trained_with_masks = False  # Whether a mask has forbidden an action in its training.
+
+    def __init__(self, *args: Any, trained_with_masks: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.trained_with_masks = trained_with_masks
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        own = {"trained_with_masks": True} if self.trained_with_masks else {}
+        return super()._get_constructor_parameters() | own
 
     def scale_action(self, action: np.ndarray) -> np.ndarray:
         """To [-1, 1]. Mixed actions, one or a batch of them, become flat ones.
