@@ -2,7 +2,6 @@
 
 import copy
 import time
-import warnings
 from typing import Any
 
 import gymnasium as gym
@@ -15,6 +14,7 @@ from stable_baselines3.common import vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
+from sb3_extras._acting.autoreset import Autoreset
 from sb3_extras._acting.sub_envs import call_each, has_sub_envs, layers_of, owner_of
 from sb3_extras._spaces import by_key, without_key
 
@@ -27,6 +27,7 @@ _INDIFFERENT = (
     vec_env.VecCheckNan,
     vec_env.VecExtractDictObs,
 )
+_SPACES = ("observation_space", "action_space")
 SAME_STEP_ADVICE = (
     'Make it with vectorization_mode="sync" or "async", and '
     'vector_kwargs={"autoreset_mode": "SameStep"}.'
@@ -41,11 +42,12 @@ class GymnasiumVecEnv(vec_env.VecEnv):
     """
 
     def __init__(self, env: VectorEnv) -> None:
-        self.vector_env, self.mode = env, _autoreset_mode(env)
-        super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
+        self.vector_env, self.autoreset = env, Autoreset(env)
+        super().__init__(env.num_envs, *(_single(env, name) for name in _SPACES))
         self.idle = self.waiting = np.zeros(0, np.int64)  # `waiting` will be idle in the next step.
         self.episode_returns = np.zeros(self.num_envs)
         self.episode_lengths = np.zeros(self.num_envs, np.int64)
+        self.n_uncounted = 0  # Of the idle envs, those that the model's step count still includes.
         self.was_reset = self.is_step_logged = False
         self._started_at = time.time()
         self._is_mixed = isinstance(self.action_space, spaces.Dict | spaces.Tuple)
@@ -53,6 +55,10 @@ class GymnasiumVecEnv(vec_env.VecEnv):
         self._is_monitored = self.has_attr("get_episode_rewards") or (
             self.has_attr("_stats_key") and self.get_attr("_stats_key")[0] == "episode"
         )
+
+    @property
+    def mode(self) -> AutoresetMode:
+        return self.autoreset.mode
 
     def reset(self) -> Any:
         seed, options = self._seeds[0], self._options[0]
@@ -66,6 +72,8 @@ class GymnasiumVecEnv(vec_env.VecEnv):
                     f"{self.num_envs} envs, not a {type(values).__name__} of {len(values)}. "
                     "Gymnasium's ArrayConversion wrapper converts other kinds of array."
                 )
+        if not hasattr(self.vector_env, "single_observation_space"):
+            self._check_space_is_single(obs)
         self.reset_infos = _per_env(infos, self.num_envs)
         self._reset_seeds()
         self._reset_options()
@@ -75,6 +83,15 @@ class GymnasiumVecEnv(vec_env.VecEnv):
         if getattr(self.vector_env.unwrapped, "shared_memory", True):
             self.waiting = self.idle
         return _copied(obs)
+
+    def _check_space_is_single(self, obs: Any) -> None:
+        parts = by_key(self.observation_space)
+        for key, values in by_key(obs).items():
+            if values.shape[1:] != (shape := parts[key].shape):
+                raise ValueError(
+                    f"{self.vector_env} has no single_observation_space, so its observation_space "
+                    f"must be that of one env, whose shape is {values.shape[1:]}, not {shape}"
+                )
 
     def step_async(self, actions: np.ndarray) -> None:
         self._actions: Any = actions
@@ -89,9 +106,12 @@ class GymnasiumVecEnv(vec_env.VecEnv):
         dones = np.logical_or(terminated, truncated)
         self.episode_lengths += 1
         self.idle, self.is_step_logged = self.waiting, False
-        rewards[self.idle] = self.episode_lengths[self.idle] = 0
-        for env in self.idle.tolist():
-            infos[env]["autoreset"] = True
+        self.n_uncounted = len(self.idle)
+        if self.n_uncounted:
+            self.autoreset.check_idle_step(rewards[self.idle], dones[self.idle])
+            rewards[self.idle] = self.episode_lengths[self.idle] = 0
+            for env in self.idle.tolist():
+                infos[env]["autoreset"] = True
         self.episode_returns += rewards
         ended = dones.nonzero()[0]
         if len(ended):
@@ -104,20 +124,15 @@ class GymnasiumVecEnv(vec_env.VecEnv):
 
     def _describe_ends(self, obs: Any, infos: Infos, ended: np.ndarray, cut: list[bool]) -> None:
         """In the keys of SB3's infos."""
+        lasts = [self.autoreset.last_observation(infos[env], _row(obs, env)) for env in ended]
         is_reset = self.mode is AutoresetMode.SAME_STEP
         masks = self._masks() if self._has_masks and not is_reset and any(cut) else None
         totals = self.episode_returns[ended].tolist(), self.episode_lengths[ended].tolist()
         self.episode_returns[ended] = self.episode_lengths[ended] = 0
         seconds = round(time.time() - self._started_at, 6)
-        for env, is_cut, total, length in zip(ended.tolist(), cut, *totals, strict=True):
+        for env, last, is_cut, total, length in zip(ended, lasts, cut, *totals, strict=True):
             info = infos[env]
-            if ("final_obs" in info) != is_reset:
-                raise ValueError(
-                    f"The vector env's autoreset_mode is {self.mode.name}, but it ended an episode "
-                    f"{'without' if is_reset else 'with'} the info 'final_obs' of SAME_STEP"
-                )
-            last = info.pop("final_obs") if is_reset else _row(obs, env)
-            if "final_info" in info:  # The rest is the next episode's, or else a wrapper's.
+            if info.get("final_info") is not None:  # The rest is the next episode's or a wrapper's.
                 self.reset_infos[env], infos[env] = info, dict(info.pop("final_info"))
                 info = infos[env]
                 if "episode" in self.reset_infos[env]:
@@ -211,30 +226,55 @@ def adapter_of(env: vec_env.VecEnv | None) -> GymnasiumVecEnv | None:
     return env if isinstance(env, GymnasiumVecEnv) else None
 
 
-def with_idle_steps(env: vec_env.VecEnv) -> GymnasiumVecEnv | None:
-    """The adapter inside `env`, if some of its steps only reset an env."""
+def as_vec_env(env: Any) -> Any:
+    """Adapts a Gymnasium vector env, and passes any other env through."""
+    if isinstance(env, VectorEnv) and not isinstance(env, vec_env.VecEnv):
+        return GymnasiumVecEnv(env)
+    inner, wrapper = env, None
+    while isinstance(inner, vec_env.VecEnvWrapper):
+        inner, wrapper = inner.venv, inner
+    if wrapper is None or isinstance(inner, vec_env.VecEnv) or not isinstance(inner, VectorEnv):
+        return env
+    # Another library's wrapper may be an adapter itself, and then has the actions of one env.
+    is_stock = type(wrapper).__module__.startswith("stable_baselines3.")
+    if is_stock or wrapper.action_space == inner.action_space != _single(inner, "action_space"):
+        raise ValueError(
+            f"{type(wrapper).__name__} cannot wrap {inner}, which is a Gymnasium vector env and "
+            "no VecEnv. Pass the vector env itself, whose episodes are logged in any case, or "
+            "make the envs with SB3's make_vec_env."
+        )
+    return env
+
+
+def with_idle_steps(env: vec_env.VecEnv, unfit_buffer: Any = None) -> GymnasiumVecEnv | None:
+    """The adapter inside `env`, if some of its steps may only reset an env.
+
+    :param unfit_buffer: the model's buffer, if it cannot leave such a step out.
+    """
     adapter = adapter_of(env)
     if adapter is None or adapter.mode is not AutoresetMode.NEXT_STEP:
         return None
+    objection = None
+    if unfit_buffer is not None:
+        objection = (
+            f"A {type(unfit_buffer).__name__} cannot leave out the step that only resets a "
+            f"NEXT_STEP vector env. {SAME_STEP_ADVICE}"
+        )
     while isinstance(env, vec_env.VecEnvWrapper):
         if not isinstance(env, _INDIFFERENT):
-            raise ValueError(
+            objection = (
                 f"{type(env).__name__} would take the step that only resets a NEXT_STEP vector "
                 f"env for a part of the next episode. {SAME_STEP_ADVICE}"
             )
         env = env.venv
+    adapter.autoreset.refuse_next_step(objection)
     return adapter
 
 
-def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
-    mode = env.metadata.get("autoreset_mode")
-    if env.metadata is env.unwrapped.metadata:  # Some classes share theirs among all instances.
-        mode = getattr(env.unwrapped, "autoreset_mode", mode)
-    if mode is None:
-        warnings.warn(
-            f"{env} has no metadata['autoreset_mode'], so it is taken for NEXT_STEP", stacklevel=2
-        )
-    return AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+def _single(env: VectorEnv, name: str) -> spaces.Space:
+    """SuperSuit's envs have only the plain names, for the spaces of one env."""
+    space = getattr(env, f"single_{name}", None)
+    return getattr(env, name) if space is None else space
 
 
 def _copied(obs: Any) -> Any:
@@ -250,8 +290,8 @@ def _row(obs: Any, env: int) -> Any:
 
 def _per_env(infos: dict[str, Any] | Infos, n_envs: int) -> Infos:
     """Gymnasium has an array for each key, and under `_key` the flags of the envs that gave it."""
-    if isinstance(infos, list):  # From `DictInfoToList`.
-        return infos
+    if isinstance(infos, list | tuple):  # The env may give the same dicts again.
+        return [dict(info) for info in infos or [{}] * n_envs]
     each: Infos = [{} for _ in range(n_envs)]
     for key, values in infos.items():
         if isinstance(key, str) and key.startswith("_") and key[1:] in infos:

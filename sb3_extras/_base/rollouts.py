@@ -1,13 +1,21 @@
 """The part of the base class that steps the env: by SB3's loop, if a callback is to see it."""
 
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
-from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+from stable_baselines3.common.callbacks import (
+    BaseCallback,
+    CallbackList,
+    ConvertCallback,
+    ProgressBarCallback,
+)
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.utils import should_collect_more_steps
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extras._acting.vector_env import adapter_of
@@ -33,9 +41,16 @@ class Rollouts(Collecting):
         stock_loop, (n_steps, unit) = super().collect_rollouts, train_freq
         is_watched = type(callback) is not ConvertCallback or callback.callback is not None
         is_replaced = getattr(stock_loop, "__func__", stock_loop) is not _SB3_LOOP
-        if is_watched or is_replaced or unit is not _STEP or n_steps < 1:
+        idles = self._collector.idling is not None
+        if is_watched or is_replaced or idles or unit is not _STEP or n_steps < 1:
+            is_refused = n_steps < 1 or (unit is not _STEP and env.num_envs > 1)  # By SB3's loop.
             options = replay_buffer, action_noise, learning_starts, log_interval
-            rollout = stock_loop(env, callback, train_freq, *options)
+            loop = (
+                self._collect_real_steps
+                if idles and not (is_replaced or is_refused)
+                else stock_loop
+            )
+            rollout = loop(env, callback, train_freq, *options)
             if not rollout.continue_training:  # SB3 drops the step that the env has already taken.
                 outcome = [callback.locals[name] for name in _OUTCOME]
                 self._finish_step(replay_buffer, action_noise, None, *outcome)
@@ -51,6 +66,70 @@ class Rollouts(Collecting):
                 replay_buffer, action_noise, log_interval, stored, *step
             )
         return RolloutReturn(n_steps * n_envs, n_episodes, True)
+
+    def _collect_real_steps(
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        train_freq: TrainFreq,
+        replay_buffer: ReplayBuffer,
+        action_noise: ActionNoise | None,
+        learning_starts: int,
+        log_interval: int | None,
+    ) -> RolloutReturn:
+        """Steps on until it has made up for the steps that only reset an env.
+
+        The locals are named as in SB3's loop, since callbacks read them.
+        """
+        self.policy.set_training_mode(False)
+        start, continue_training = self.num_timesteps, True
+        first_round = start - self._steps_into_round()
+        num_collected_steps = num_collected_episodes = 0
+        callback.on_rollout_start()
+        while continue_training and should_collect_more_steps(
+            train_freq, num_collected_steps, num_collected_episodes
+        ):
+            actions, buffer_actions = self._sample_action(
+                learning_starts, action_noise, env.num_envs
+            )
+            new_obs, rewards, dones, infos = env.step(actions)
+            self.num_timesteps += env.num_envs
+            n_idle = self._uncount_idle_steps()
+            num_collected_steps = (self.num_timesteps - first_round) // env.num_envs
+            if n_idle < env.num_envs:  # Otherwise nothing has happened that a callback could count.
+                for bar in _progress_bars(callback) if n_idle else ():
+                    bar.pbar.n -= n_idle
+                callback.update_locals(locals())
+                continue_training = bool(callback.on_step())
+            if continue_training:
+                outcome = buffer_actions, new_obs, rewards, dones, infos
+                num_collected_episodes += self._finish_step(
+                    replay_buffer, action_noise, log_interval, *outcome
+                )
+        if continue_training:
+            callback.on_rollout_end()
+        return RolloutReturn(self.num_timesteps - start, num_collected_episodes, continue_training)
+
+    def _steps_into_round(self) -> int:
+        """A round is as many real steps as there are envs, and the last one ends the budget."""
+        return (self.num_timesteps - self._total_timesteps) % self.n_envs
+
+    def _has_ended_round(self) -> bool:
+        """Whether the latest step did. Unless some envs were only reset, each step ends one."""
+        idling = self._collector.idling
+        return idling is None or self._steps_into_round() < self.n_envs - len(idling.idle)
+
+    def _uncount_idle_steps(self) -> int:
+        if (idling := self._collector.idling) is None:
+            return 0
+        n_idle, idling.n_uncounted = idling.n_uncounted, 0
+        self.num_timesteps -= n_idle
+        return n_idle
+
+    def _update_info_buffer(self, infos: Any, dones: np.ndarray | None = None) -> None:
+        if self._collector.idling is not None:  # The first call after a step in the user's loop.
+            self._uncount_idle_steps()
+        super()._update_info_buffer(infos, dones)
 
     def _finish_step(
         self,
@@ -93,3 +172,11 @@ class Rollouts(Collecting):
             self.logger.record("rollout/ep_rew_min", min(returns))
             self.logger.record("rollout/ep_rew_max", max(returns))
         super().dump_logs()
+
+
+def _progress_bars(callback: BaseCallback) -> Iterator[ProgressBarCallback]:
+    """They count every env in every step."""
+    if isinstance(callback, ProgressBarCallback):
+        yield callback
+    for each in callback.callbacks if isinstance(callback, CallbackList) else ():
+        yield from _progress_bars(each)
