@@ -18,7 +18,8 @@ from sb3_extras._spaces import ActionFormat, by_key, without_key
 
 def demonstration_rows(share: float, size: int) -> int:
     """Rounding leaves neither side without a row, unless the share says so."""
-    return max(min(round(share * size), size - (share < 1)), share > 0)
+    least, most = 1 if share > 0 else 0, size - 1 if share < 1 else size
+    return max(min(round(share * size), most), least)
 
 
 def can_be_sampled(buffer: ReplayBuffer) -> bool:

@@ -26,6 +26,7 @@ def store(
     if writer.written != size:
         raise ValueError(f"The demonstrations claim {size:,} steps, but hold {writer.written:,}")
     buffer.full = True
+    buffer.cuts |= buffer._window_ends() & (buffer.dones == 0)
     return buffer
 
 
@@ -60,7 +61,6 @@ class _Writer:
     def _write_observations(
         self, rows: slice, now: list[np.ndarray], then: list[np.ndarray]
     ) -> None:
-        """Where a row does not start from the last one's result, no n-step window runs on."""
         buffer, start = self._buffer, rows.start
         for (column, next_column), *sides in zip(buffer.columns.values(), now, then, strict=True):
             first, second = (side.reshape(-1, *column.shape[1:]) for side in sides)
@@ -69,10 +69,6 @@ class _Writer:
                     column[start + row], next_column[start + row] = first[row], second[row]
             else:
                 column[rows], next_column[rows] = first, second
-            differs = first[1:] != second[:-1]
-            buffer.cuts[start : rows.stop - 1, 0] |= differs.any(tuple(range(1, differs.ndim)))
-            if start:
-                buffer.cuts[start - 1] |= (column[start] != next_column[start - 1]).any()
 
     def _flat_actions(self, run: Run, count: int) -> np.ndarray:
         name, values = "actions" + run.origin, run.fields["actions"]

@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_extras._checks import is_unchanged
-from sb3_extras._replay.uniform import take_rows
+from sb3_extras._replay.observations import take_rows
 
 _REPLACED = ("sample", "_get_real_samples", "_get_virtual_samples", "to_torch")
 

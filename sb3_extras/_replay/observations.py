@@ -7,8 +7,24 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_obs_shape
 
+from sb3_extras._replay.windows import Seam
+
 _POINTER_BYTES = 8
 _SMALLEST_WORTH_SHARING = 128  # Bytes. Below it a frame's own bookkeeping outweighs the saving.
+
+
+class _FrameStore:
+    """The frames of observations (side 0) and of next observations (side 1)."""
+
+    def __init__(self, slots: int, n_envs: int, n_frames: int) -> None:
+        self.sides = [np.empty((slots, n_envs, n_frames), object) for _ in range(2)]
+        self.recent: list[dict[bytes, bytes]] = [{} for _ in range(n_envs)]
+        # Where the next slot starts from other frames. A kernel cannot compare them itself.
+        self.gaps = np.zeros((slots, n_envs), np.uint8)
+
+    def find_gaps(self, slots: int | np.ndarray) -> None:
+        starts, ends = self.sides
+        self.gaps[slots] = (ends[slots] != starts[(slots + 1) % len(starts)]).any(axis=-1)
 
 
 class SharedFrames:
@@ -20,13 +36,10 @@ class SharedFrames:
     """
 
     def __init__(
-        self, shape: tuple[int, ...], dtype: Any, axis: int | None, twin: "SharedFrames | None"
+        self, shape: tuple[int, ...], dtype: Any, axis: int | None, store: _FrameStore, side: int
     ) -> None:
         self.shape, self.dtype, self._axis = shape, np.dtype(dtype), axis
-        self.frames = np.empty((*shape[:2], 1 if axis is None else shape[2:][axis]), object)
-        self._recent: list[dict[bytes, bytes]] = (
-            twin._recent if twin else [{} for _ in range(shape[1])]
-        )
+        self.store, self._side, self.frames = store, side, store.sides[side]
         # Stacks are padded with zeros after every reset.
         self._blank = bytes(math.prod(shape[2:]) // self.frames.shape[2] * self.dtype.itemsize)
 
@@ -35,7 +48,7 @@ class SharedFrames:
 
     def __setitem__(self, where: Any, values: Any) -> None:
         if type(where) is int and getattr(values, "shape", None) == self.shape[1:]:
-            self._store(where, values)
+            self._write(where, values)
             return
         where = where if isinstance(where, tuple) else (where,)
         first, *rest = (slice(None), *where) if where[0] is Ellipsis else where
@@ -44,18 +57,19 @@ class SharedFrames:
         places = np.arange(slots.size).reshape(slots.shape)
         block[(slice(None) if isinstance(first, slice) else places, *rest)] = values
         for slot, observations in zip(slots.ravel().tolist(), block, strict=True):
-            self._store(slot, observations)
+            self._write(slot, observations)
 
-    def _store(self, slot: int, observations: np.ndarray) -> None:
+    def _write(self, slot: int, observations: np.ndarray) -> None:
         for env, observation in enumerate(np.asarray(observations, self.dtype)):
             pieces = (
                 [observation] if self._axis is None else np.moveaxis(observation, self._axis, 0)
             )
-            known, kept = self._recent[env], {self._blank: self._blank}
+            known, kept = self.store.recent[env], {self._blank: self._blank}
             for position, piece in enumerate(pieces):
                 frame = piece.tobytes()
                 self.frames[slot, env, position] = kept.setdefault(frame, known.get(frame, frame))
-            self._recent[env] = kept
+            self.store.recent[env] = kept
+        self.store.find_gaps(slot if self._side else slot - 1)
 
     def __getitem__(self, where: Any) -> np.ndarray:
         where = where if isinstance(where, tuple) else (where,)
@@ -73,6 +87,43 @@ class SharedFrames:
 
 
 Column = np.ndarray | SharedFrames
+
+
+def take_rows(column: Column, indices: np.ndarray) -> np.ndarray:
+    if isinstance(column, np.ndarray):
+        return column.reshape(-1, *column.shape[2:]).take(indices, axis=0)
+    return column[np.divmod(indices, column.shape[1])]
+
+
+def seam_of(column: Column, next_column: Column) -> Seam:
+    """Views of two columns of one kind, which show later writes too."""
+    count = math.prod(column.shape[:2])
+    if isinstance(column, SharedFrames):
+        return Seam(ends=column.store.gaps.reshape(count, 1), starts=np.zeros((count, 1), np.uint8))
+    starts, ends = (np.reshape(each, (count, -1)).view(np.uint8) for each in (column, next_column))
+    return Seam(ends=ends, starts=starts)
+
+
+def fitted(name: str, values: Any, like: Any, rows: tuple[int, int]) -> Any:
+    """What a script has put in the place of the array `like`, in that array's type and layout."""
+    shape = (*rows, *like.shape[2:])
+    if values is like and like.shape == shape:
+        return like
+    values = np.asarray(values)
+    if values.size != math.prod(shape) or values.shape[:1] != shape[:1]:
+        raise ValueError(f"The buffer's {name} must have shape {shape}, not {values.shape}")
+    return np.require(values, like.dtype, ["C", "A", "W"]).reshape(shape)
+
+
+def fitted_columns(
+    given: tuple[Any, Any], like: tuple[Column, Column], rows: tuple[int, int]
+) -> tuple[Column, Column]:
+    """Frames stay shared only while neither side is replaced."""
+    first = fitted("observations", given[0], like[0], rows)
+    second = fitted("next_observations", given[1], like[1], rows)
+    if type(first) is type(second):
+        return first, second
+    return np.ascontiguousarray(first), np.ascontiguousarray(second)
 
 
 def _frame_axis(space: spaces.Space) -> int | None:
@@ -109,5 +160,7 @@ def new_columns(
     shape: Any = (slots, n_envs, *get_obs_shape(space))
     if not _is_shared(space, share_all):
         return np.zeros(shape, space.dtype), np.zeros(shape, space.dtype)
-    first = SharedFrames(shape, space.dtype, _frame_axis(space), None)
-    return first, SharedFrames(shape, space.dtype, _frame_axis(space), first)
+    axis = _frame_axis(space)
+    store = _FrameStore(slots, n_envs, 1 if axis is None else shape[2:][axis])
+    first, second = (SharedFrames(shape, space.dtype, axis, store, side) for side in (0, 1))
+    return first, second

@@ -5,21 +5,29 @@ import functools
 import math
 from collections.abc import Iterator
 from operator import attrgetter, is_
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
-from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extras._checks import is_library_code
 from sb3_extras._kernels.jit import bind
 from sb3_extras._replay.memory import check_memory
-from sb3_extras._replay.observations import Column, SharedFrames, new_columns
+from sb3_extras._replay.observations import (
+    Column,
+    SharedFrames,
+    fitted,
+    fitted_columns,
+    new_columns,
+    seam_of,
+    take_rows,
+)
 from sb3_extras._replay.rows import RowsOfAll, copy_all, plan_rows
-from sb3_extras._replay.windows import Ring, Windows, discard, draw, measure, open_slot
+from sb3_extras._replay.samples import Samples
+from sb3_extras._replay.windows import Ring, Windows, discard, draw, find_ends, measure, open_slot
 from sb3_extras._spaces import by_key, stored_space, without_key
 
 BUFFER_FORMAT = 1
@@ -30,27 +38,6 @@ _BELOW_ONE = 1 - 1e-13  # By more than rounding adds, which would lead round to 
 _PUBLIC_ARRAYS = ("actions", "rewards", "dones", "timeouts")
 ARRAYS = (*_PUBLIC_ARRAYS, "cuts", "unusable", "illegal")
 _arrays_of = attrgetter(*ARRAYS, "observations", "next_observations")
-
-
-class Samples(NamedTuple):
-    """SB3's fields, and then ours. `weights` is a column, like `rewards`."""
-
-    observations: PyTorchObs
-    actions: torch.Tensor
-    next_observations: PyTorchObs
-    dones: torch.Tensor
-    rewards: torch.Tensor
-    discounts: torch.Tensor | None
-    weights: torch.Tensor
-    indices: np.ndarray
-    action_masks: torch.Tensor | None = None
-    next_action_masks: torch.Tensor | None = None
-
-
-def take_rows(column: Column, indices: np.ndarray) -> np.ndarray:
-    if isinstance(column, np.ndarray):
-        return column.reshape(-1, *column.shape[2:]).take(indices, axis=0)
-    return column[np.divmod(indices, column.shape[1])]
 
 
 def has_own_reward_scaling(env: VecNormalize | None) -> bool:
@@ -119,7 +106,8 @@ class UniformReplayBuffer(ReplayBuffer):
 
     def _build_ring(self) -> None:
         flat = {name: getattr(self, name).reshape(-1) for name in ARRAYS[1:-1]}
-        self.ring = Ring(n_envs=self.n_envs, **flat, **self._priority_arrays())
+        seams = [seam_of(*pair) for pair in self.columns.values()]
+        self.ring = Ring(n_envs=self.n_envs, seams=seams, **flat, **self._priority_arrays())
         self._windows: Windows | None = None
         self._open_slot: Any = None
         self._gathering: Any = None
@@ -149,24 +137,13 @@ class UniformReplayBuffer(ReplayBuffer):
         self._known_size = self.size()
 
     def _adopt_arrays(self) -> None:
-        def fitted(name: str, values: Any, like: Any) -> Any:
-            shape = (self.buffer_size, self.n_envs, *like.shape[2:])
-            if values is like and like.shape == shape:
-                return like
-            values = np.asarray(values)
-            if values.size != math.prod(shape) or values.shape[:1] != shape[:1]:
-                raise ValueError(f"The buffer's {name} must have shape {shape}, not {values.shape}")
-            return np.require(values, like.dtype, ["C", "A", "W"]).reshape(shape)
-
         before = dict(zip(ARRAYS, self._viewed, strict=False))
-        arrays = {name: fitted(name, getattr(self, name), before[name]) for name in _PUBLIC_ARRAYS}
+        rows = self.buffer_size, self.n_envs
+        arrays = {n: fitted(n, getattr(self, n), before[n], rows) for n in _PUBLIC_ARRAYS}
         now, then = by_key(self.observations), by_key(self.next_observations)
         self.columns = {
-            key: (
-                fitted("observations", now[key], old),
-                fitted("next_observations", then[key], next_old),
-            )
-            for key, (old, next_old) in self.columns.items()
+            key: fitted_columns((now[key], then[key]), old, rows)
+            for key, old in self.columns.items()
         }
         self._show_columns()
         for name in ARRAYS[len(_PUBLIC_ARRAYS) :]:  # Ours follow a new `buffer_size`.
@@ -219,6 +196,13 @@ class UniformReplayBuffer(ReplayBuffer):
         """Say that the envs were reset by hand, so that no n-step window runs across."""
         if self.size():
             self.cuts[self.pos - 1] = True
+
+    def _window_ends(self) -> np.ndarray:
+        """For each filled [slot, env]: is there no stored transition that follows from it?"""
+        ring = self.current_ring()
+        is_end = np.zeros(self.dones[: self.size()].shape, bool)
+        find_ends(ring, self.pos, is_end.reshape(-1))
+        return is_end
 
     def sampling_arguments(self, env: VecNormalize | None) -> tuple[Any, ...]:
         """Two for `draw`, and the rest for `measure`."""
@@ -398,3 +382,6 @@ class UniformReplayBuffer(ReplayBuffer):
                 self.columns[name[0]][name[1]][: self.size()] = values
             else:
                 array[: self.size()] = values
+        for column, _ in self.columns.values():
+            if isinstance(column, SharedFrames):
+                column.store.find_gaps(np.arange(self.size()))

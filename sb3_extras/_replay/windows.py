@@ -2,12 +2,19 @@
 
 import numpy as np
 
-from sb3_extras._kernels.jit import kernel
+from sb3_extras._kernels.jit import kernel, kernel_part
 from sb3_extras._kernels.prefetch import prefetch
-from sb3_extras._kernels.struct import Doubles, Flags, Integers, Struct, Vector
+from sb3_extras._kernels.struct import Bytes, Doubles, Flags, Integers, Struct, Vector
 from sb3_extras._replay import sum_tree
 
 _MOST_REDRAWS = 64  # At most half of a vector env's steps are resets, so this is plenty.
+
+
+class Seam(Struct):
+    """A transition follows another only if its row of `starts` is the other's row of `ends`."""
+
+    ends: Bytes
+    starts: Bytes
 
 
 class Ring(Struct):
@@ -19,6 +26,7 @@ class Ring(Struct):
     timeouts: Vector
     cuts: Flags
     unusable: Flags
+    seams: list[Seam]  # One for each part of the observation.
     tree: Doubles  # Empty for uniform sampling.
     highest_priority: Doubles
 
@@ -97,6 +105,31 @@ def draw(ring: Ring, windows: Windows, filled: int, beta: float) -> None:
         windows.weights[i] = np.float32(lowest / ring.tree[base + indices[i]]) ** np.float32(beta)
 
 
+@kernel_part
+def _successor(ring: Ring, index: int, position: int) -> int:
+    """The transition that goes on where this one ends, or -1.
+
+    Observations are compared here, and not when they are added, since scripts write to the arrays.
+    """
+    capacity = len(ring.rewards)
+    following = index + ring.n_envs - (capacity if index + ring.n_envs >= capacity else 0)
+    if ring.dones[index] or ring.cuts[index] or ring.unusable[following]:
+        return -1
+    differs = 0 <= following - position * ring.n_envs < ring.n_envs  # It is the oldest, or empty.
+    row, next_row = np.uint64(index), np.uint64(following)  # Unsigned: no check for wrap-around.
+    for part in range(len(ring.seams)):
+        ends, starts = ring.seams[part].ends, ring.seams[part].starts
+        for j in range(ends.shape[1]):
+            differs |= ends[row, j] != starts[next_row, j]
+    return -1 if differs else following
+
+
+@kernel
+def find_ends(ring: Ring, position: int, is_end: np.ndarray) -> None:
+    for index in range(len(is_end)):
+        is_end[index] = _successor(ring, index, position) < 0
+
+
 @kernel
 def measure(
     ring: Ring,
@@ -107,11 +140,14 @@ def measure(
     reward_scale: float,
     reward_clip: float,
 ) -> None:
-    """Sum up to `n_steps` rewards, stopping at an episode's end and at the write position."""
-    capacity = len(ring.rewards)
+    """Sum up to `n_steps` rewards, for as long as each transition follows from the last."""
     for i in range(len(windows.indices)):
         prefetch(ring.rewards, windows.indices[i])
         prefetch(ring.dones, windows.indices[i])
+        for part in range(len(ring.seams) if n_steps > 1 else 0):
+            ends, starts = ring.seams[part].ends, ring.seams[part].starts
+            prefetch(ends, windows.indices[i] * ends.shape[1])
+            prefetch(starts, (windows.indices[i] + ring.n_envs) * ends.shape[1])
     for i in range(len(windows.indices)):
         index, total, discount = windows.indices[i], 0.0, 1.0
         for step in range(n_steps):
@@ -119,10 +155,8 @@ def measure(
             total += discount * min(max(reward, -reward_clip), reward_clip)
             discount *= gamma
             windows.lengths[i] = step + 1
-            if step == n_steps - 1 or ring.dones[index] or ring.cuts[index]:
-                break
-            following = index + ring.n_envs - (capacity if index + ring.n_envs >= capacity else 0)
-            if 0 <= following - position * ring.n_envs < ring.n_envs or ring.unusable[following]:
+            following = _successor(ring, index, position) if step < n_steps - 1 else -1
+            if following < 0:
                 break
             index = following
         terminated = ring.dones[index] != 0 and ring.timeouts[index] == 0

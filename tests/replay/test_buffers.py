@@ -60,7 +60,7 @@ def test_samples_equal_a_naive_history(kind, slots, n_steps, steps):
     buffer, history = make(2 * slots, kind=kind, n_envs=2, n_steps=n_steps, gamma=0.5), {}
     for time, (*ends, reset) in enumerate(steps):
         names = np.array([time, 100 + time])
-        add(buffer, names, names + 0.5, names + 1, ends)
+        add(buffer, names, names + 1, names + 1, ends)
         history |= {
             name: end or (RESET if reset else GOES_ON)
             for name, end in zip(names, ends, strict=True)
@@ -78,7 +78,7 @@ def test_samples_equal_a_naive_history(kind, slots, n_steps, steps):
             window.append(window[-1] + 1)
         terminated = history[window[-1]] == TERMINATED
         assert batch.rewards[row] == sum((name + 1) * 0.5**k for k, name in enumerate(window))
-        assert batch.next_observations[row] == window[-1] + 0.5
+        assert batch.next_observations[row] == window[-1] + 1
         assert batch.dones[row] == terminated
         assert batch.discounts[row] == (0 if terminated else 0.5 ** len(window))
 
