@@ -237,9 +237,10 @@ class PERDQN(ExtrasAlgorithm):
         return self.action_repeat * np.where(at_random or self._exploring, lengths, 1)
 
     def _on_step(self) -> None:
-        self._n_calls += 1
-        if self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
-            self._update_target()
+        if self._has_ended_round():
+            self._n_calls += 1
+            if self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
+                self._update_target()
         self.exploration_rate = self.exploration_schedule(self._current_progress_remaining)
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
 
