@@ -3,29 +3,35 @@
 import argparse
 import importlib
 import runpy
+from contextlib import AbstractContextManager
 
 from huggingface_sb3 import EnvironmentName
 from rl_zoo3.utils import get_model_path
 
 from sb3_extras._algorithms import ALGORITHMS
 from sb3_extras.zoo._command_line import command_line
-from sb3_extras.zoo._registration import add_named_games, add_to_tables
+from sb3_extras.zoo._masks import names_for_playback
+from sb3_extras.zoo._registration import add_named_games, add_to_tables, replaced_in
 
 
 def enjoy(arguments: list[str]) -> None:
-    _run_script("rl_zoo3.enjoy", "sb3-extras enjoy", arguments)
+    with _prepared("sb3-extras enjoy", arguments):
+        importlib.import_module("rl_zoo3.enjoy").enjoy()
 
 
 def record_video(arguments: list[str]) -> None:
     importlib.import_module("moviepy")  # If it is missing, say so before a model is loaded.
-    _run_script("rl_zoo3.record_video", "sb3-extras record-video", arguments)
+    with (
+        _prepared("sb3-extras record-video", arguments),
+        replaced_in("rl_zoo3.utils", **names_for_playback()),
+    ):
+        runpy.run_module("rl_zoo3.record_video", run_name="__main__")
 
 
-def _run_script(module: str, program: str, arguments: list[str]) -> None:
+def _prepared(program: str, arguments: list[str]) -> AbstractContextManager[None]:
     add_to_tables()
     add_named_games(arguments)
-    with command_line(program, _with_local_model(program, arguments)):
-        runpy.run_module(module, run_name="__main__")
+    return command_line(program, _with_local_model(program, arguments))
 
 
 def _with_local_model(program: str, arguments: list[str]) -> list[str]:

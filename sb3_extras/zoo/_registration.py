@@ -48,7 +48,9 @@ class _WithOurSettings:
 
 def add_to_tables() -> None:
     try:
-        from rl_zoo3 import hyperparams_opt, utils
+        from rl_zoo3 import exp_manager, hyperparams_opt, utils
+
+        from sb3_extras.zoo import _masks
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             f'{error}. For the RL Zoo, run in a clone of sb3-extras: pip install ".[zoo]"',
@@ -57,6 +59,8 @@ def add_to_tables() -> None:
     utils.ALGOS.update({name: algorithm.cls for name, algorithm in ALGORITHMS.items()})
     hyperparams_opt.HYPERPARAMS_SAMPLER.update(SAMPLERS)
     hyperparams_opt.HYPERPARAMS_CONVERTER.update(CONVERTERS)
+    vars(exp_manager).update(_masks.names_for_training())
+    vars(importlib.import_module("rl_zoo3.enjoy")).update(_masks.names_for_playback())
 
 
 def add_named_games(arguments: list[str]) -> None:
@@ -67,14 +71,15 @@ def add_named_games(arguments: list[str]) -> None:
 
 
 @contextlib.contextmanager
-def training_with(new_manager: NewManager) -> Iterator[None]:
-    """The zoo's `train` takes no arguments: it uses the manager that its module names."""
-    script = vars(importlib.import_module("rl_zoo3.train"))
-    previous, script["ExperimentManager"] = script["ExperimentManager"], new_manager
+def replaced_in(module: str, **names: Any) -> Iterator[None]:
+    """The zoo's scripts take no arguments: they use what their modules name."""
+    namespace = vars(importlib.import_module(module))
+    previous = {name: namespace[name] for name in names}
+    namespace.update(names)
     try:
         yield
     finally:
-        script["ExperimentManager"] = previous
+        namespace.update(previous)
 
 
 def default_settings_file(algorithm: str) -> str | None:

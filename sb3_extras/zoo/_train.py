@@ -9,7 +9,7 @@ from rl_zoo3 import train as zoo_train
 from sb3_extras._algorithms import ALGORITHMS
 from sb3_extras._input.errors import InputError
 from sb3_extras.zoo._command_line import command_line
-from sb3_extras.zoo._registration import NewManager, add_named_games, add_to_tables, training_with
+from sb3_extras.zoo._registration import NewManager, add_named_games, add_to_tables, replaced_in
 from sb3_extras.zoo._resumable_runs import CheckpointedRun, ResumedRun
 from sb3_extras.zoo._run import Run
 from sb3_extras.zoo._run_checkpoint import read_record
@@ -94,5 +94,8 @@ def _resume(parser: argparse.ArgumentParser, folder: Path, frequency: int | None
 
 def _train(arguments: list[str], new_manager: NewManager) -> None:
     add_named_games(arguments)
-    with command_line(_PROGRAM, arguments), training_with(new_manager):
+    with (
+        command_line(_PROGRAM, arguments),
+        replaced_in("rl_zoo3.train", ExperimentManager=new_manager),
+    ):
         zoo_train.train()

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -39,5 +40,31 @@ class Drift(gym.Env):
         return self.position, -abs(self.position.item()), False, False, {}
 
 
+class Items(gym.Env):
+    """Take each of four items once. The observation does not show which are left."""
+
+    metadata: ClassVar = {"render_modes": ["rgb_array"], "render_fps": 4}
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(4)
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def reset(self, *, seed=None, options=None):
+        self.left = np.ones(4, bool)
+        return np.zeros(1, "f"), {}
+
+    def step(self, action):
+        assert self.left[action], "an illegal action"
+        self.left[action] = False
+        return np.zeros(1, "f"), 1.0, not self.left.any(), False, {}
+
+    def action_masks(self):
+        return self.left.copy()
+
+    def render(self):
+        return np.zeros((16, 16, 3), np.uint8)
+
+
+gym.register("ZooItems-v0", Items)
 gym.register("ZooDrift-v0", Drift, max_episode_steps=30)
 gym.register("ZooBits-v0", "stable_baselines3.common.envs:BitFlippingEnv", kwargs={"n_bits": 4})
