@@ -12,6 +12,7 @@ from sb3_extras._benchmark.machine import describe_machine
 from sb3_extras._benchmark.plan import write_plan
 from sb3_extras._benchmark.report import published
 from sb3_extras._benchmark.report.comparison import SpeedUp, all_pairs
+from sb3_extras._benchmark.report.page import render
 from sb3_extras._benchmark.report.scores import load_study
 from sb3_extras._benchmark.results import Result, Run, read_result, write_result
 
@@ -77,6 +78,29 @@ def test_a_threshold_that_is_never_reached(tmp_path, ours, threshold, expected):
     save(tmp_path, seeds("dqn", [0, 0, 100], pace=10) + seeds("per_dqn", ours))
     (pair,) = all_pairs(load_study(tmp_path).tasks, threshold)
     assert pair.speed_up == expected
+
+
+@pytest.mark.parametrize(
+    ("curve", "final", "peak"),
+    [
+        ([0, 40, 40], 100, 100),  # the curve's episodes are harder
+        ([0, 160, 160], 100, 100),  # or easier
+        ([0, 70, 40], 100, 100),  # nothing above 100 was measured
+        ([0, 190, 160], 100, 130),
+    ],
+)
+def test_the_curve_is_compared_on_its_own_episodes(tmp_path, curve, final, peak):
+    results = [
+        dataclasses.replace(
+            r,
+            run=dataclasses.replace(r.run, episodes=3, final_episodes=20),
+            final_returns=[final] * 20,
+        )
+        for r in seeds("dqn", curve)
+    ]
+    study = load_study(save(tmp_path, results))
+    page = render(study, [], 0.9)
+    assert f"| dqn | 5 | {peak}.0 | {final}.0 |" in page and "| 5 | 200 | 2.0 |" in page
 
 
 def test_a_partly_finished_directory(tmp_path):

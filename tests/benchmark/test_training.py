@@ -8,10 +8,14 @@ from benchmark_envs import Match
 from stable_baselines3 import DQN
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 
+from sb3_extras import ACOff
 from sb3_extras._benchmark.runs import training
+from sb3_extras._benchmark.runs.evaluation import policy_returns, random_returns
 from sb3_extras._benchmark.runs.model import make_model, make_training_env
 from sb3_extras._benchmark.runs.suite import load_suite
 from sb3_extras._benchmark.runs.training import attempt, train
+from tests.mixed_envs import MaskedMixed
+from tests.support import small
 
 
 @pytest.fixture
@@ -127,3 +131,9 @@ def test_the_training_return_is_that_of_the_last_episodes(run, models):
     returns = models[-1].get_env().envs[0].get_episode_rewards()
     assert len(returns) > 2
     assert result.training_return == pytest.approx(sum(returns[-2:]) / 2, rel=1e-5)
+
+
+def test_evaluation_keeps_to_the_masks_of_a_mixed_action():
+    envs = [MaskedMixed(), MaskedMixed()]  # They fail on an illegal action.
+    assert len(random_returns(envs, 0)) == len(policy_returns(small(ACOff, envs[0]), envs, 0)) == 2
+    assert all(len(env.taken) > 2 for env in envs)

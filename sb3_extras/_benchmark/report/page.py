@@ -32,7 +32,9 @@ _FINALS = """\
 ![Final returns: the IQM, its interval and each seed](scores.png)
 
 "To {threshold:g}" is the median over seeds of the first evaluation at or above a normalised
-{threshold:g}. "Peak mean" averages each seed's best evaluation, which shows a late collapse."""
+{threshold:g}. "Peak mean" averages each seed's best evaluation, which shows a late collapse. Where
+the curves have other episodes than the final scores, both are corrected by how the two differ at
+the last step."""
 
 _PAIRS = """\
 A pair is compared on the envs where both have two seeds or more, if there are any. "Better" needs
@@ -219,7 +221,7 @@ def _entry_row(task: Task, entry: Entry, threshold: float) -> list[str]:
     return [
         _text(entry.name),
         str(len(entry.results)),
-        f"{np.mean([max(result.returns) for result in entry.results]):.1f}",
+        f"{entry.peaks.mean():.1f}",
         f"{entry.finals.mean():.1f}",
         _estimate(interquartile_mean([entry.finals]), 1),
         normalized,

@@ -32,6 +32,17 @@ class Entry:
         return np.array([result.score for result in self.results])
 
     @property
+    def peaks(self) -> np.ndarray:
+        """Comparable with `finals`, although the curve is measured on other episodes."""
+        best = np.array([max(result.returns) for result in self.results])
+        fall = best - self.curve_ends
+        return np.minimum(self.finals + fall, np.maximum(best, self.finals))
+
+    @property
+    def curve_ends(self) -> np.ndarray:
+        return np.array([result.returns[-1] for result in self.results])
+
+    @property
     def total_seconds(self) -> float:
         return float(np.median([result.seconds[-1] for result in self.results]))
 
@@ -78,7 +89,9 @@ class Task:
         return (self.entries[name].finals - self.random_return) / self.span
 
     def return_at(self, score: float) -> float:
-        return self.random_return + score * self.span
+        """On the curves, whose episodes may be easier or harder than the final ones."""
+        shift = float((self.reference.curve_ends - self.reference.finals).mean())
+        return self.random_return + score * self.span + shift
 
 
 @dataclass(frozen=True)

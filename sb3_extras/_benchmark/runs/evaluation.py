@@ -11,6 +11,7 @@ import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_extras._base.algorithm import ExtrasAlgorithm
+from sb3_extras._spaces import ActionFormat
 
 MAX_EPISODE_STEPS = 27_000  # for envs with no time limit of their own
 
@@ -44,8 +45,12 @@ def policy_returns(model: BaseAlgorithm, envs: list[gym.Env], first_seed: int) -
 def random_returns(envs: list[gym.Env], first_seed: int) -> list[float]:
     space = envs[0].action_space
     space.seed(first_seed)
+    actions, generator = ActionFormat(space), np.random.default_rng(first_seed)
 
-    def act(observations: list[Any], masks: list[np.ndarray]) -> list[Any]:
+    def act(observations: list[Any], masks: list[np.ndarray]) -> Any:
+        if masks and (actions.mixed or np.ndim(getattr(space, "nvec", 0)) > 1):
+            legal = actions.read_masks(np.stack(masks), len(masks))
+            return actions.to_env(actions.uniform(generator, len(masks), legal))
         if masks:
             return [space.sample(_sampling_mask(space, mask)) for mask in masks]
         return [space.sample() for _ in observations]
@@ -88,8 +93,7 @@ def _play(envs: list[gym.Env], act: _Player, first_seed: int) -> list[float]:
 
 
 def _offers_masks(env: gym.Env) -> bool:
-    is_box = isinstance(env.action_space, gym.spaces.Box)
-    return env.has_wrapper_attr("action_masks") and not is_box
+    return env.has_wrapper_attr("action_masks") and ActionFormat(env.action_space).n_choices > 0
 
 
 def _legal_actions(env: gym.Env) -> np.ndarray:
@@ -98,7 +102,9 @@ def _legal_actions(env: gym.Env) -> np.ndarray:
 
 def _stack(observations: list[Any]) -> Any:
     if isinstance(observations[0], dict):
-        return {key: np.stack([item[key] for item in observations]) for key in observations[0]}
+        return {key: _stack([item[key] for item in observations]) for key in observations[0]}
+    if isinstance(observations[0], tuple):
+        return tuple(_stack([*parts]) for parts in zip(*observations, strict=True))
     return np.stack(observations)
 
 
