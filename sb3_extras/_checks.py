@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import os
+import reprlib
 import sys
 from collections.abc import Collection
 from numbers import Integral, Real
@@ -20,17 +21,28 @@ from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
 Rate = float | str | Schedule
 Clip = float | dict[str, float | None] | None
 
-# Far above any use, and below what would exhaust memory or overflow.
+# Far above any use, and below what would exhaust memory or overflow. For scripts and files.
 LIMITS = {
     "batch_size": 2**20,
     "buffer_size": 10**12,
     "n_steps": 10**6,
+    "gradient_steps": 10**9,
     "action_repeat": 10**9,
+    "random_repeat": 10**9,
     "n_action_samples": 2**16,
     "batch_size times n_action_samples": 2**24,
     "stats_window_size": 10**9,
     "n_critics": 1000,
     "n_atoms": 10**4,
+    "n_quantiles": 10**4,
+    "n_envs": 10**4,
+    "frame_stack": 1000,
+    "features_dim": 2**16,
+    "cnn_output_dim": 2**16,
+    "nesting": 16,  # Containers within each other, in a space or an argument.
+    "The number of choices in the action space": 2**22,
+    "The number of choices in the observation space": 2**24,
+    "A bound of an integer action": 2**52,
     "The number of layers in net_arch": 1000,
     "A width in net_arch": 2**16,
     "The number of weights in net_arch": 2**28,
@@ -54,14 +66,15 @@ def check_number(
     if not is_number or not low <= value <= high or (above and value == low):
         bounds = f" {'above' if above else 'of at least'} {low}" if low > -math.inf else ""
         bounds += f" and at most {high}" if high < math.inf else ""
-        raise ValueError(f"{name} must be a finite number{bounds}, not {value!r}")
+        raise ValueError(f"{name} must be a finite number{bounds}, not {reprlib.repr(value)}")
 
 
 def whole_number(name: str, value: Any, low: int) -> int:
     """Takes 1e6 too, as YAML files and scripts often spell a size. `LIMITS` has the highest."""
     whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
     if not whole or isinstance(value, bool) or value < low:
-        raise ValueError(f"{name} must be a whole number of at least {low}, not {value!r}")
+        shown = reprlib.repr(value)
+        raise ValueError(f"{name} must be a whole number of at least {low}, not {shown}")
     if value > LIMITS.get(name, math.inf):
         raise ValueError(f"{name} must be at most {LIMITS[name]:,}, not {value!r}")
     return int(value)
@@ -71,11 +84,16 @@ def checked_net_arch(net_arch: Any, n_critics: Any = 1) -> list[int] | dict[str,
     """With whole widths. Call it before anything is allocated."""
     if isinstance(net_arch, dict):
         return {
-            part: checked_net_arch(widths, n_critics if part == "qf" else 1)
+            part: _checked_widths(widths, n_critics if part == "qf" else 1)
             for part, widths in net_arch.items()
         }
+    return _checked_widths(net_arch, n_critics)
+
+
+def _checked_widths(net_arch: Any, n_critics: Any) -> list[int]:
     if not isinstance(net_arch, list | tuple | np.ndarray):
-        raise ValueError(f"net_arch must list the hidden layers' widths, not be {net_arch!r}")
+        shown = reprlib.repr(net_arch)
+        raise ValueError(f"net_arch must list the hidden layers' widths, not be {shown}")
     whole_number("The number of layers in net_arch", len(net_arch), 0)
     sizes = [whole_number("A width in net_arch", width, 1) for width in net_arch]
     weights = sum(a * b for a, b in itertools.pairwise(sizes))
@@ -144,6 +162,22 @@ def check_clip(name: str, clip: Clip, parts: Collection[str]) -> None:
 
 def copy_containers(value: Any) -> Any:
     """Copies dicts and lists, so that nothing is ever written into the caller's."""
+    check_nesting(value)
+    return _copied(value)
+
+
+def _copied(value: Any) -> Any:
     if type(value) is dict:
-        return {key: copy_containers(item) for key, item in value.items()}
-    return [*map(copy_containers, value)] if type(value) is list else value
+        return {key: _copied(item) for key, item in value.items()}
+    return [*map(_copied, value)] if type(value) is list else value
+
+
+def check_nesting(value: Any, path: tuple[Any, ...] = ()) -> None:
+    """Copying, printing and pickling all recurse. The error gives the first keys on the way."""
+    if not isinstance(value, dict | list | tuple):
+        return
+    if len(path) > LIMITS["nesting"]:
+        name = ".".join(key for key in path[:2] if isinstance(key, str)) or "An argument"
+        raise ValueError(f"{name} is nested more than {LIMITS['nesting']} deep")
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        check_nesting(item, (*path, key))

@@ -8,7 +8,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage
 
 from sb3_extras._acting.exploration import HeldActions
-from sb3_extras._acting.vector_env import SAME_STEP_ADVICE, GymnasiumVecEnv, with_idle_steps
+from sb3_extras._acting.vector_env import GymnasiumVecEnv, with_idle_steps
 from sb3_extras._kernels.finite import unfit_row
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._spaces import ActionFormat, by_key, shapes_of, without_key
@@ -56,12 +56,8 @@ class Collector:
                 "A wrapper outside VecNormalize changes the observations' shape, so raw ones "
                 "cannot be stored. Put VecNormalize outermost, or use normalize_observations."
             )
-        self.idling = with_idle_steps(env)
-        if self.idling is not None and not isinstance(buffer, UniformReplayBuffer):
-            raise ValueError(
-                f"A {type(buffer).__name__} cannot leave out the step that only resets a NEXT_STEP "
-                f"vector env. {SAME_STEP_ADVICE}"
-            )
+        unfit_buffer = None if isinstance(buffer, UniformReplayBuffer) else buffer
+        self.idling = with_idle_steps(env, unfit_buffer)
         if first_obs is not None:
             self.holds.release(slice(None))
             if isinstance(buffer, UniformReplayBuffer):
@@ -106,7 +102,7 @@ class Collector:
         self._refuse_unfit("observation", new_obs)
         self._refuse_unfit("reward", rewards)
         ended = dones.nonzero()[0]
-        is_reset = len(ended) and self.idling is None
+        is_reset = len(ended) and (self.idling is None or not len(self.idling.waiting))
         next_obs = self._true_next(wrapper, new_obs, ended, infos) if is_reset else new_obs
         if isinstance(next_obs, dict):  # SB3's Dict buffer reshapes entries in place.
             obs, next_obs = dict(obs), dict(next_obs)
@@ -142,13 +138,21 @@ class Collector:
     ) -> None:
         actions = self._actions
         self.masks = actions.read_masks(get_action_masks(envs), len(masks))
-        next_masks, known = self.masks.copy(), np.ones(len(masks), bool)
+        next_masks = self.masks.copy()
         for env in ended:  # For these `self.masks` already describes the next episode.
-            next_masks[env] = True
-            if infos[env].get("TimeLimit.truncated"):
-                if (last := infos[env].get("action_mask")) is not None:
-                    next_masks[env] = actions.read_masks(last, 1)
-                known[env] = last is not None
+            is_cut = infos[env].get("TimeLimit.truncated")
+            next_masks[env] = self._last_mask(infos[env], masks[env]) if is_cut else True
         stuck = ~actions.playable(next_masks)
         next_masks[stuck] = True
-        buffer._mask_latest(masks, next_masks, known & ~stuck)
+        buffer._mask_latest(masks, next_masks, ~stuck)
+
+    def _last_mask(self, info: dict[str, Any], before: np.ndarray) -> np.ndarray:
+        """If it is unknown or allows nothing, the one before is the best guess.
+
+        To allow everything would bootstrap from actions that may never have been trained.
+        """
+        last = info.get("action_mask")
+        if last is None or np.size(last) != before.size:
+            return before
+        last = self._actions.read_masks(last, 1)
+        return last[0] if self._actions.playable(last)[0] else before

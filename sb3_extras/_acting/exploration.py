@@ -4,7 +4,10 @@ import copy
 from collections.abc import Iterable
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
+
+from sb3_extras._checks import is_unchanged
 
 
 class CorrelatedNoise(VectorizedActionNoise):
@@ -43,6 +46,13 @@ class CorrelatedNoise(VectorizedActionNoise):
 
     def __repr__(self) -> str:
         return f"CorrelatedNoise(memory={self.memory}, sigma={self.sigma})"
+
+
+def has_own_sample(space: spaces.Space) -> bool:
+    """Whether the user says what a random action is, for the space or for a part of it."""
+    inner = getattr(space, "spaces", ())
+    parts = inner.values() if isinstance(inner, dict) else inner
+    return not is_unchanged(space.sample, space) or any(map(has_own_sample, parts))
 
 
 def epsilon_greedy(

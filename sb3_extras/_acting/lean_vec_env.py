@@ -1,6 +1,7 @@
-"""The vectorised wrapper for a single env that a model was given unwrapped."""
+"""The vectorised wrappers for envs that were given unwrapped."""
 
 import copy
+import functools
 from typing import Any
 
 import gymnasium as gym
@@ -10,10 +11,13 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.patch_gym import _patch_env
 
+from sb3_extras._spaces import check_observations, env_space_of, flat_space, flattened
+from sb3_extras._spaces.parts import assembled, leaves
+
 _IMMUTABLE = frozenset((bool, int, float, str, np.bool_, np.int64, np.float32, np.float64))
 
 
-def vectorized(env: gym.Env, verbose: int, monitor_wrapper: bool) -> "LeanVecEnv":
+def vectorized(env: gym.Env, verbose: int, monitor_wrapper: bool) -> DummyVecEnv:
     """Wraps it as SB3 would, and says so in SB3's words."""
     env = _patch_env(env)
     if monitor_wrapper and not is_wrapped(env, Monitor):
@@ -22,7 +26,38 @@ def vectorized(env: gym.Env, verbose: int, monitor_wrapper: bool) -> "LeanVecEnv
         env = Monitor(env)
     if verbose >= 1:
         print("Wrapping the env in a DummyVecEnv.")
-    return LeanVecEnv([lambda: env])
+    return NestedVecEnv([env]) if _is_nested(env) else LeanVecEnv([lambda: env])
+
+
+def dummy_vec_env(envs: list[gym.Env]) -> DummyVecEnv:
+    """SB3's, also for the nested observations that it refuses."""
+    if _is_nested(envs[0]):
+        return NestedVecEnv(envs)
+    return DummyVecEnv([lambda env=env: env for env in envs])  # type: ignore[misc]
+
+
+def _is_nested(env: gym.Env) -> bool:
+    return any(len(path) > 1 for path, _ in leaves(env.observation_space))
+
+
+class NestedVecEnv(DummyVecEnv):
+    """Keeps its observations by flat key, and gives them in the envs' own form."""
+
+    def __init__(self, envs: list[gym.Env]) -> None:
+        check_observations(envs[0].observation_space)
+        self._flat_space = flat = flat_space(envs[0].observation_space)
+        show_flat = functools.partial(gym.wrappers.TransformObservation, observation_space=flat)
+        super().__init__([functools.partial(show_flat, env, copy.copy) for env in envs])
+        self.envs, self.observation_space = [*envs], env_space_of(flat)
+        self._shapes = [part.shape for _, part in leaves(self.observation_space)]
+
+    def _save_obs(self, env_idx: int, obs: Any) -> None:
+        super()._save_obs(env_idx, flattened(obs, self._flat_space))
+
+    def _obs_from_buf(self) -> Any:
+        parts = zip(self.buf_obs.values(), self._shapes, strict=True)
+        columns = (values.reshape(self.num_envs, *shape).copy() for values, shape in parts)
+        return assembled(self.observation_space, columns)
 
 
 class LeanVecEnv(DummyVecEnv):

@@ -9,11 +9,12 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
-from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from torch import Tensor, nn
 
 from sb3_extras._acting.collector import Collector, Infos, UnfitValue, has_masks
-from sb3_extras._acting.exploration import CorrelatedNoise, check_noise_width
+from sb3_extras._acting.exploration import CorrelatedNoise, check_noise_width, has_own_sample
+from sb3_extras._acting.last_masks import telling_last_masks
 from sb3_extras._acting.vector_env import adapter_of
 from sb3_extras._base.training import Training
 from sb3_extras._checks import is_library_code, is_unchanged
@@ -22,14 +23,15 @@ from sb3_extras._kernels.finite import unfit_row
 from sb3_extras._learning.backend import Backend
 from sb3_extras._learning.inference import Inference
 from sb3_extras._learning.randomness import torch_seeded_from
-from sb3_extras._networks.predictor import Predictor
+from sb3_extras._networks.predictor import Predictor, missing_masks
 from sb3_extras._replay.uniform import UniformReplayBuffer
-from sb3_extras._spaces import shapes_of
+from sb3_extras._spaces import flattened, has_start, shapes_of
 
 # Through these SB3 chooses an action. We take a quicker way only while none is the user's.
 _POLICY_METHODS = ("predict", "_predict", "obs_to_tensor", "scale_action", "unscale_action")
 _choosers_of = attrgetter("predict", *(f"policy.{name}" for name in _POLICY_METHODS))
 _STEPS_PER_RANDOM_EPISODE = 1_000  # At most, on average: an env's episodes may never end.
+_MOST_DRAWS = 1_000  # From the space's own `sample`, for one action that the mask allows.
 
 
 @documented
@@ -91,6 +93,21 @@ class Collecting(Training):
         self._inference = Inference(Backend(type(self).__name__, announces=False))
         self._choosers_seen: tuple[Any, ...] = ()
         self._users_chooser: str | None = None
+        self._settle_masks()
+        if not isinstance(self.policy, Predictor) and (
+            self._actions.rounds or has_start(self.observation_space)
+        ):
+            raise ValueError(
+                "A Box of integer actions, and discrete observations that do not start at 0, need "
+                "one of sb3_extras' policies, or a subclass"
+            )
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        super().set_env(env, force_reset)
+        if self._trained_with_masks is None and "policy" in vars(self):
+            self._settle_masks()
+
+    def _settle_masks(self) -> None:
         known = self._trained_with_masks
         if known is None and not (self._n_updates and "_saved_by" in vars(self)):
             known = self.trained_with_masks
@@ -136,16 +153,18 @@ class Collecting(Training):
         action_masks: np.ndarray | None = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """SB3's `predict`, with sb3-contrib's `action_masks` for discrete actions."""
-        if (
-            self._acts_in_predict
-            and not deterministic
-            and shapes_of(observation) == shapes_of(self._last_obs)
-        ):
-            # An override has called us while collecting, and keeps the class's exploration.
+        observation = flattened(observation, self.observation_space)
+        if self._acts_in_predict and shapes_of(observation) == shapes_of(self._last_obs):
+            # An override has called us while collecting, and keeps the masks and the exploration.
             masks = self._collector.masks
             if action_masks is not None:
                 masks = self._actions.read_masks(action_masks, self.n_envs)
-            return self._actions.to_env(self._act(observation, masks)), state
+            if not deterministic:
+                return self._actions.to_env(self._act(observation, masks)), state
+            action_masks = masks
+        needs_masks = action_masks is None and self.trained_with_masks
+        if needs_masks and is_unchanged(self.policy.predict, self.policy):  # An override may know.
+            raise missing_masks()
         return self._predict(observation, state, episode_start, deterministic, action_masks)
 
     def _predict(
@@ -200,6 +219,8 @@ class Collecting(Training):
             self.trained_with_masks = False
         elif not isinstance(self.policy, Predictor):
             raise ValueError("Action masks need one of sb3_extras' policies, or a subclass")
+        else:
+            self._cleanups.enter_context(telling_last_masks(self.env))
         self._fuses()
         return result
 
@@ -252,32 +273,38 @@ class Collecting(Training):
             )
         self._choosers_seen = choosers
 
-    def _as_networks_see(self, chosen: Any, masks: np.ndarray | None, source: str) -> np.ndarray:
+    def _as_networks_see(self, chosen: Any, count: int, source: str) -> np.ndarray:
         actions = self._actions
         if actions.mixed:
             flat = self.policy.scale_action(chosen).reshape(-1, actions.size)
-            if len(flat) != self.n_envs:
-                raise ValueError(f"{source} gave {len(flat)} action(s), not {self.n_envs}")
-        elif (chosen := np.asarray(chosen)).size != self.n_envs * actions.size:
-            raise ValueError(
-                f"{source} gave shape {chosen.shape}, not {(self.n_envs, *actions.shape)}"
-            )
+            if len(flat) != count:
+                raise ValueError(f"{source} gave {len(flat)} action(s), not {count}")
+        elif (chosen := np.asarray(chosen)).size != count * actions.size:
+            raise ValueError(f"{source} gave shape {chosen.shape}, not {(count, *actions.shape)}")
         elif actions.continuous:
             flat = self.policy.scale_action(chosen.reshape(-1, *actions.shape))
             flat = flat.reshape(-1, actions.size)
         else:
             flat = chosen.reshape(-1, actions.size).astype(np.int64) - actions.start
-        if masks is not None and not actions.allows(masks, flat).all():
-            raise ValueError(f"{source} chose an action that the mask forbids")
         return flat
 
     def _random_actions(self, masks: np.ndarray | None) -> np.ndarray:
-        space = self.action_space
-        if is_unchanged(space.sample, space):
-            return self._actions.uniform(self._generator, self.n_envs, masks)
-        return self._as_networks_see(
-            [space.sample() for _ in range(self.n_envs)], masks, "The space's `sample`"
-        )
+        if has_own_sample(self.action_space):
+            return self._sampled_by_space(self.n_envs, masks)
+        return self._actions.uniform(self._generator, self.n_envs, masks)
+
+    def _sampled_by_space(self, count: int, masks: np.ndarray | None) -> np.ndarray:
+        """Flat actions from the space's own `sample`, which knows nothing of the masks."""
+        source = "The space's `sample`"
+
+        def draw(mask: np.ndarray | None) -> np.ndarray:
+            for _ in range(_MOST_DRAWS):
+                flat = self._as_networks_see([self.action_space.sample()], 1, source)
+                if mask is None or self._actions.allows(mask[None], flat)[0]:
+                    return flat
+            raise ValueError(f"{source} keeps choosing an action that the mask forbids")
+
+        return np.concatenate([*map(draw, [None] * count if masks is None else masks)])
 
     def _predicted(self, masks: np.ndarray | None) -> np.ndarray:
         self._acts_in_predict = self._users_chooser == "model"
@@ -287,7 +314,10 @@ class Collecting(Training):
                 chosen, _ = self.predict(self._last_obs, deterministic=False, **given)  # type: ignore[arg-type]
         finally:
             del self._acts_in_predict
-        return self._as_networks_see(chosen, masks, "`predict`")
+        flat = self._as_networks_see(chosen, self.n_envs, "`predict`")
+        if masks is not None and not self._actions.allows(masks, flat).all():
+            raise ValueError("`predict` chose an action that the mask forbids")
+        return flat
 
     def _restart_noise(self, noise: ActionNoise, envs: list[int]) -> None:
         if envs:

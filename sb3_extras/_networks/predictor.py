@@ -1,13 +1,16 @@
 """SB3's `predict`, for every kind of action and with masks."""
 
+import functools
 from typing import Any
 
 import numpy as np
 import torch
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import PyTorchObs
+from typing_extensions import Self
 
 from sb3_extras._glossary import documented
-from sb3_extras._spaces import ActionFormat, by_key
+from sb3_extras._spaces import ActionFormat, by_key, flattened
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
@@ -25,6 +28,16 @@ def refuse_unfit(observation: Any) -> None:
             )
 
 
+def missing_masks() -> ValueError:
+    return ValueError(
+        "This model was trained with action masks, and without them it would choose illegal "
+        "actions. Pass action_masks=env.action_masks() to predict. In place of SB3's "
+        "evaluate_policy and EvalCallback, use evaluate_policy from sb3_contrib.common.maskable."
+        "evaluation and MaskableEvalCallback from sb3_contrib.common.maskable.callbacks. If every "
+        "action is legal here, set trained_with_masks to False."
+    )
+
+
 def _is_with_info(observation: Any) -> bool:
     """All that Gymnasium's `reset` returns. SB3 explains that mistake."""
     return type(observation) is tuple and len(observation) == 2 and type(observation[1]) is dict
@@ -34,12 +47,35 @@ def _is_with_info(observation: Any) -> bool:
 class Predictor(BasePolicy):
     """The base of every policy and actor that can be asked for an action."""
 
-    _actions: ActionFormat
-    trained_with_masks = False  # Whether a mask has forbidden an action in its training.
+    _trained_with_masks = False
 
     def __init__(self, *args: Any, trained_with_masks: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.trained_with_masks = trained_with_masks
+
+    @functools.cached_property
+    def _actions(self) -> ActionFormat:
+        return ActionFormat(self.action_space)
+
+    @property
+    def trained_with_masks(self) -> bool:
+        """Whether a mask has forbidden an action in training, so that `predict` needs masks."""
+        return self._trained_with_masks
+
+    @trained_with_masks.setter
+    def trained_with_masks(self, value: bool) -> None:
+        for each in self.modules():  # Its actor can be asked for an action too.
+            if isinstance(each, Predictor) and each._trained_with_masks != value:
+                each._trained_with_masks = value
+
+    @classmethod
+    def load(cls, path: str, device: torch.device | str = "auto") -> Self:
+        loaded = super().load(path, device)
+        loaded.trained_with_masks = loaded.trained_with_masks  # For the networks built since.
+        return loaded
+
+    def obs_to_tensor(self, observation: Any) -> tuple[PyTorchObs, bool]:
+        return super().obs_to_tensor(flattened(observation, self.observation_space))
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         own = {"trained_with_masks": True} if self.trained_with_masks else {}
@@ -76,7 +112,9 @@ class Predictor(BasePolicy):
 
         A batch of Dict or Tuple actions is an object array, with one of them per observation.
         """
-        actions = self._actions
+        if action_masks is None and self._trained_with_masks:
+            raise missing_masks()
+        actions, observation = self._actions, flattened(observation, self.observation_space)
         refuse_unfit(observation)
         if action_masks is None and (not actions.mixed or _is_with_info(observation)):
             chosen, state = super().predict(observation, state, episode_start, deterministic)

@@ -33,11 +33,15 @@ def test_positional_arguments_are_the_stock_peer_s(cls, peer):
         (PERDQN, Random(BOX), "ACOff, DelayedTD3 or OUDDPG"),
         (DelayedTD3, Random(DISCRETE), "PERDQN or ACOff"),
         (OUDDPG, Random(spaces.MultiBinary(2)), "Use ACOff"),
-        (ACOff, Random(spaces.Box(0, 5, (1,), np.int64)), "MultiDiscrete"),
+        (ACOff, Random(spaces.Box(0, np.inf, (1,), np.int64)), "finite"),
+        (ACOff, Random(spaces.Box(0, 2**60, (1,), np.int64)), "bound of an integer action"),
+        (ACOff, Random(spaces.Box(0, 1, (0,))), "no entry"),
         (ACOff, Random(spaces.Text(3)), "Flatten"),
         (ACOff, Random(spaces.Box(-np.inf, 1)), "finite"),
-        (PERDQN, Random(observations=spaces.Discrete(3, start=1)), "start at 0"),
-        (PERDQN, Random(observations=spaces.Box(0, 1, ())), "no axis"),
+        (PERDQN, Random(spaces.Discrete(10**9)), "choices in the action space"),
+        (ACOff, Random(spaces.MultiDiscrete([2**62] * 4)), "choices in the action space"),
+        (PERDQN, Random(observations=spaces.Discrete(10**9)), "choices in the observation"),
+        (PERDQN, Random(observations=spaces.Text(3)), "TransformObservation"),
     ],
 )
 def test_unsupported_spaces(cls, env, advice):
@@ -104,6 +108,8 @@ def test_an_impossible_argument_is_named_at_construction(cls, options):
     [
         ("batch_size", 10**9),
         ("action_repeat", 10**30),
+        ("random_repeat", 10**30),
+        ("gradient_steps", 10**30),
         ("buffer_size", 1e30),
         ("n_steps", 10**30),
         ("stats_window_size", 10**30),
@@ -132,6 +138,16 @@ def test_a_huge_value_is_refused_by_name(cls, name, value):
 def test_impossible_networks_are_refused_by_name(cls, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         small(cls, policy_kwargs=options)
+
+
+@pytest.mark.parametrize("nest", [lambda x: [x], lambda x: (x,), lambda x: {"pi": x, "qf": [8]}])
+@pytest.mark.parametrize("depth", [3, 5000])
+def test_a_nested_net_arch_is_refused_by_name(nest, depth):
+    net_arch = [8]
+    for _ in range(depth):
+        net_arch = nest(net_arch)
+    with pytest.raises(ValueError, match="net_arch"):
+        small(ACOff, policy_kwargs={"net_arch": net_arch})
 
 
 def test_the_limits_hold_for_a_user_s_policy_and_on_load(tmp_path):

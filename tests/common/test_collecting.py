@@ -251,18 +251,6 @@ def test_no_illegal_action_is_ever_taken(cls, actions, options, backend):
         model.predict(obs, action_masks=env.action_masks() & False)
 
 
-@pytest.mark.parametrize("prioritized", [True, False])
-@pytest.mark.parametrize("tells", [True, False])
-def test_a_truncated_transition_is_used_only_with_its_own_mask(prioritized, tells):
-    env = Masked(length=2, may_end=False, tells_last_mask=tells)
-    model = small(PERDQN, env, prioritized_replay=prioritized, n_steps=2, gamma=0.5).learn(30)
-    batch = model.replay_buffer.sample(300)
-    used = batch.weights[:, 0].numpy() > 0
-    assert (batch.indices[used] % 2 == 1).any() == tells
-    assert (batch.discounts[batch.indices % 2 == 0] == (0.25 if tells else 0.5)).all()
-    assert (batch.next_action_masks[used].sum(dim=1) == 2).all()
-
-
 @each_class
 def test_tensorboard_gets_the_figures(cls, tmp_path):
     small(cls, tensorboard_log=str(tmp_path)).learn(40, log_interval=1).logger.close()

@@ -1,93 +1,16 @@
-"""Which spaces are supported, and how actions pass between an env and the networks."""
+"""How actions pass between an env and the networks."""
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-_CLASSES_THAT_FIT = {
-    spaces.Box: "ACOff, DelayedTD3 or OUDDPG",
-    spaces.Discrete: "PERDQN or ACOff",
-    spaces.MultiDiscrete: "ACOff",
-    spaces.MultiBinary: "ACOff",
-}
-_CONTAINERS = (spaces.Dict, spaces.Tuple)
-_DEEPEST = 16  # Containers within each other, in an action space.
+from sb3_extras._spaces.parts import CONTAINERS, Path, Rows, assembled, leaves, spelled, taken_apart
+
 _BOUNDS_TOLERANCE = 1e-5  # A share of a Box's width, for actions that were rounded on their way.
-
-Path = tuple[Any, ...]  # The keys and positions that lead to a part of an action.
-
-
-def by_key(value: Any) -> dict[Any, Any]:
-    """Dict observations and spaces as they are, and any other under the key None."""
-    return dict(value) if isinstance(value, dict | spaces.Dict) else {None: value}
-
-
-def without_key(values: dict[Any, Any]) -> Any:
-    """Undoes `by_key`."""
-    return values.get(None, values)
-
-
-def shapes_of(value: Any) -> dict[Any, Any]:
-    """Of a space or of observations, by key."""
-    return {key: getattr(part, "shape", None) for key, part in by_key(value).items()}
-
-
-class UnsupportedSpaceError(ValueError, AssertionError):
-    """Also an AssertionError, which is what SB3 raises and existing scripts catch."""
-
-
-def _leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """In the space's order. An empty container counts as one."""
-    if not isinstance(space, _CONTAINERS) or not len(space):
-        yield path, space
-        return
-    if len(path) == _DEEPEST:
-        raise UnsupportedSpaceError(f"The action space is nested more than {_DEEPEST} deep")
-    for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-        yield from _leaves(part, (*path, key))
-
-
-def _spelled(path: Path) -> str:
-    return "".join(f"[{key!r}]" for key in path)
-
-
-def check_spaces(
-    algorithm: str, supported: tuple[type, ...], observations: spaces.Space, actions: spaces.Space
-) -> None:
-    if not isinstance(actions, supported):
-        fitting = [names for kind, names in _CLASSES_THAT_FIT.items() if isinstance(actions, kind)]
-        if isinstance(actions, _CONTAINERS):
-            fitting = ["ACOff"]
-        advice = f"Use {fitting[0]}." if fitting else "Flatten it with a wrapper."
-        kinds = ", ".join(kind.__name__ for kind in supported)
-        raise UnsupportedSpaceError(f"{algorithm} takes {kinds} actions, not {actions}. {advice}")
-    for path, part in _leaves(actions):
-        name = f"{part}, the action{_spelled(path)}," if path else str(part)
-        if not isinstance(part, tuple(_CLASSES_THAT_FIT)):
-            raise UnsupportedSpaceError(
-                f"{name} is not a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple "
-                "of some. Convert it with a wrapper."
-            )
-        if isinstance(part, spaces.Box) and not np.issubdtype(part.dtype, np.floating):
-            raise UnsupportedSpaceError(f"{name} holds integers. Use MultiDiscrete, with ACOff.")
-        if path and isinstance(part, spaces.Box) and not part.is_bounded():
-            raise UnsupportedSpaceError(f"{name} must have a finite lower and upper bound")
-    for part in by_key(observations).values():
-        if not isinstance(part, tuple(_CLASSES_THAT_FIT)):
-            raise UnsupportedSpaceError(
-                f"{part} observations are not supported. Use a flat Dict, or FlattenObservation."
-            )
-        if isinstance(part, spaces.Box) and not part.shape:
-            raise UnsupportedSpaceError(f"{part} has no axis. Wrap the env in FlattenObservation.")
-        if np.any(getattr(part, "start", 0)) or np.ndim(getattr(part, "nvec", 0)) > 1:
-            raise UnsupportedSpaceError(
-                f"SB3's networks need discrete observations of one axis that start at 0, not "
-                f"{part}. Wrap the env in FlattenObservation."
-            )
 
 
 class ActionFormat:
@@ -96,9 +19,10 @@ class ActionFormat:
     __module__ = "sb3_extras._common.spaces"  # As saved files name it.
 
     mixed = False
+    rounds = False  # For a Box of integers, each of which has an equal share of [-1, 1].
 
     def __new__(cls, space: Any = None) -> "ActionFormat":
-        return super().__new__(MixedFormat if isinstance(space, _CONTAINERS) else cls)
+        return super().__new__(MixedFormat if isinstance(space, CONTAINERS) else cls)
 
     def __init__(self, space: Any) -> None:
         self.shape, self.dtype = space.shape, space.dtype
@@ -106,7 +30,10 @@ class ActionFormat:
         self.continuous = isinstance(space, spaces.Box)
         self.start = np.zeros(self.size, np.int64)
         self.choices = np.zeros(0, np.int64)
-        if self.continuous:
+        if self.continuous and space.dtype.kind != "f":
+            self._low, self._high = (each.ravel().astype(float) for each in (space.low, space.high))
+            self.rounds, self._width = True, self._high - self._low + 1
+        elif self.continuous:
             self._low, self._high = space.low.ravel(), space.high.ravel()
             with np.errstate(over="ignore"):
                 self._width = self._high - self._low
@@ -140,11 +67,13 @@ class ActionFormat:
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         if self.continuous:
             one, half_width, low, high = self._as_rows
-            # Rounding can step just outside the bounds.
-            actions = np.minimum(low + (actions + one) * half_width, high)
+            offsets = (actions + one) * half_width
+            if self.rounds:
+                offsets = np.maximum(np.floor(offsets), 0)
+            actions = np.minimum(low + offsets, high)  # Rounding can step just outside the bounds.
         elif self.has_start:
             actions = actions + self.start
-        return actions.astype(self.dtype, copy=False).reshape(-1, *self.shape)
+        return actions.astype(self.dtype, copy=False).reshape(len(actions), *self.shape)
 
     def from_env(self, actions: Any, name: str = "actions") -> np.ndarray:
         """Undoes `to_env`. A `ValueError` gives `name` and the first row that is not an action."""
@@ -155,8 +84,10 @@ class ActionFormat:
             raise ValueError(f"{name} must be numbers in rows of one shape: {error}") from None
         if not values.ndim or math.prod(values.shape[1:]) != self.size:
             raise ValueError(f"{name} has shape {values.shape}, not {('rows', *self.shape)}")
-        values = values.reshape(-1, self.size)
-        if self.continuous:
+        values = values.reshape(len(values), self.size)
+        if self.rounds:
+            fits = (values >= self._low) & (values <= self._high) & (values % 1 == 0)
+        elif self.continuous:
             slack = _BOUNDS_TOLERANCE * self._width.astype(float) + 1e-7 * abs(self._high)
             fits = (values >= self._low - slack) & (values <= self._high + slack)
         else:
@@ -172,7 +103,10 @@ class ActionFormat:
 
     def scale(self, actions: np.ndarray) -> np.ndarray:
         """From a Box's own units to [-1, 1], and to 0 where it has no width."""
-        offsets = actions.reshape(-1, self.size).astype(self._width.dtype) - self._low
+        rows = actions.reshape(-1, self.size) if self.size else actions
+        offsets = rows.astype(self._width.dtype) - self._low
+        if self.rounds:
+            offsets += 0.5
         shares = np.full(offsets.shape, 0.5, self._width.dtype)
         return 2.0 * np.divide(offsets, self._width, out=shares, where=self._width > 0) - 1.0
 
@@ -236,7 +170,7 @@ class MixedFormat(ActionFormat):
 
     def __init__(self, space: spaces.Dict | spaces.Tuple) -> None:
         self._space = space
-        formats = {path: ActionFormat(part) for path, part in _leaves(space)}
+        formats = {path: ActionFormat(part) for path, part in leaves(space)}
         columns: dict[Path, slice] = {}
         self.size = 0
         for path in sorted(formats, key=lambda path: formats[path].discrete):
@@ -260,7 +194,7 @@ class MixedFormat(ActionFormat):
             values = each.to_env(own if each.continuous else own.astype(np.int64))
             is_scalar_box = each.continuous and not each.shape  # It holds arrays all the same.
             by_part.append(map(np.array, values) if is_scalar_box else values)
-        rows = (_assembled(self._space, iter(row)) for row in zip(*by_part, strict=True))
+        rows = (assembled(self._space, iter(row)) for row in zip(*by_part, strict=True))
         return np.fromiter(rows, object, len(actions))
 
     def from_env(self, actions: Any, name: str = "actions") -> np.ndarray:
@@ -268,17 +202,17 @@ class MixedFormat(ActionFormat):
         is_by_part = isinstance(actions, Mapping | tuple)
         if not is_by_part and not (isinstance(actions, list) or np.ndim(actions)):
             raise ValueError(f"{name} must hold one action of {self._space} per row")
-        by_part = [*_taken_apart(self._space, actions if is_by_part else _Rows(actions), name)]
+        by_part = [*taken_apart(self._space, actions if is_by_part else Rows(actions), name)]
         flats = [
-            part.format.from_env(values, name + _spelled(part.path))
+            part.format.from_env(values, name + spelled(part.path))
             for part, values in zip(self.parts, by_part, strict=True)
         ]
         rows = np.empty((len(flats[0]), self.size), np.float32)
         for part, flat in zip(self.parts, flats, strict=True):
             if len(flat) != len(rows):
                 raise ValueError(
-                    f"{name}{_spelled(part.path)} has {len(flat)} rows, but "
-                    f"{name}{_spelled(self.parts[0].path)} has {len(rows)}"
+                    f"{name}{spelled(part.path)} has {len(flat)} rows, but "
+                    f"{name}{spelled(self.parts[0].path)} has {len(rows)}"
                 )
             rows[:, part.columns] = flat
         return rows
@@ -295,48 +229,11 @@ class MixedFormat(ActionFormat):
 
 def stored_space(space: spaces.Space) -> spaces.Space:
     """An action space as a buffer can measure it: for a Dict or Tuple, the Box of flat actions."""
-    if not isinstance(space, _CONTAINERS):
+    if isinstance(space, spaces.Box) and space.dtype.kind != "f":  # SB3's would store integers.
+        return spaces.Box(-1, 1, space.shape)
+    if not isinstance(space, CONTAINERS):
         return space
     actions = MixedFormat(space)
     low = np.concatenate([-np.ones(actions.n_amounts), np.zeros(len(actions.choices))])
     high = np.concatenate([np.ones(actions.n_amounts), actions.choices - 1])
     return spaces.Box(low.astype(np.float32), high.astype(np.float32))
-
-
-def paths_of(space: spaces.Space) -> list[Path]:
-    """Gymnasium calls two Dicts equal whatever their order, on which flat actions depend."""
-    return [path for path, _ in _leaves(space)]
-
-
-class _Rows(list[Any]):
-    """One value per row, each of which is still to be taken apart."""
-
-
-def _assembled(space: Any, parts: Iterator[Any]) -> Any:
-    inner = getattr(space, "spaces", None)  # Quicker than `isinstance` on an abstract base class.
-    if inner is None:
-        return next(parts)
-    if isinstance(inner, dict):
-        return {key: _assembled(each, parts) for key, each in inner.items()}
-    return tuple(_assembled(each, parts) for each in inner)
-
-
-def _taken_apart(space: Any, actions: Any, name: str) -> Iterator[Any]:
-    """The values of each part, in the space's order."""
-    if not isinstance(space, _CONTAINERS):
-        yield actions
-        return
-    inner = dict(space.spaces if isinstance(space, spaces.Dict) else enumerate(space))
-    by_row = isinstance(actions, _Rows)
-    for row, action in enumerate(actions if by_row else [actions]):
-        if isinstance(space, spaces.Dict):
-            fits = isinstance(action, dict | Mapping) and action.keys() == inner.keys()
-        else:
-            fits = isinstance(action, tuple | list) and len(action) == len(inner)
-        if not fits:
-            kind = "dict" if isinstance(space, spaces.Dict) else "tuple"
-            place = f", which row {row} is not" if by_row else ""
-            raise ValueError(f"{name} must be a {kind} with the parts {[*inner]}{place}")
-    for key, each in inner.items():
-        values = _Rows(action[key] for action in actions) if by_row else actions[key]
-        yield from _taken_apart(each, values, name + _spelled((key,)))
