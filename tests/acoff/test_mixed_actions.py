@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
 from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_with_masks
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
-from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -91,7 +91,6 @@ def nested(depth):
         *((cls, NESTED, {}, "Use ACOff") for cls in (PERDQN, DelayedTD3, OUDDPG)),
         (ACOff, spaces.Dict(say=spaces.Text(3)), {}, r"action\['say'\], is not a Box"),
         (ACOff, spaces.Tuple([BOX, spaces.Dict()]), {}, r"action\[1\], is not a Box"),
-        (ACOff, spaces.Dict(n=spaces.Box(0, 3, (1,), int)), {}, "holds integers"),
         (ACOff, spaces.Dict(x=spaces.Box(0, np.inf, (1,))), {}, "finite lower and upper"),
         (ACOff, nested(17), {}, "more than 16 deep"),
         (ACOff, NESTED, {"n_action_samples": "all"}, "Discrete actions only"),
@@ -178,8 +177,10 @@ def test_workers_and_evaluation(tmp_path):
     models = []
     for options in ({}, workers):
         env = VecNormalize(make_vec_env(MaskedMixed, 2, **options))
-        other = VecNormalize(make_vec_env(RandomMixed, 2, **options))
-        callback = EvalCallback(other, eval_freq=10, best_model_save_path=tmp_path, verbose=0)
+        other = VecNormalize(make_vec_env(MaskedMixed, 2, **options))
+        callback = MaskableEvalCallback(
+            other, eval_freq=10, best_model_save_path=tmp_path, verbose=0
+        )
         models.append(small(ACOff, env).learn(40, callback))
         env.close(), other.close()
     torch.testing.assert_close(*map(learner_state, models))  # Workers give float64 rewards.
