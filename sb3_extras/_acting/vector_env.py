@@ -15,6 +15,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from sb3_extras._acting.autoreset import Autoreset
+from sb3_extras._acting.flat_observations import VecFlatObservations
 from sb3_extras._acting.sub_envs import call_each, has_sub_envs, layers_of, owner_of
 from sb3_extras._spaces import by_key, without_key
 
@@ -26,6 +27,7 @@ _INDIFFERENT = (
     vec_env.VecTransposeImage,
     vec_env.VecCheckNan,
     vec_env.VecExtractDictObs,
+    VecFlatObservations,
 )
 _SPACES = ("observation_space", "action_space")
 SAME_STEP_ADVICE = (

@@ -9,23 +9,14 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 from torch.nn.modules import activation
 
+from sb3_extras._checks import LIMITS
 from sb3_extras._input.errors import InputError
 from sb3_extras._input.names import choose, mapping
 
 Settings = dict[str, Any]
 
-# Beyond these a slip of the finger fills the memory or hangs, before any error could name it.
-LARGEST = {
-    "n_envs": 10_000,
-    "frame_stack": 1_000,
-    "batch_size": 1_000_000,
-    "n_steps": 1_000_000,
-    "gradient_steps": 1_000_000,
-    "buffer_size": 1_000_000_000,
-    "net_arch": 20_000,
-    "n_critics": 1_000,
-    "n_quantiles": 10_000,
-}
+# Stock classes check no size, so a file is checked against the limits of ours.
+LARGEST = LIMITS | {"net_arch": LIMITS["A width in net_arch"]}
 
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _WORDS = {"none": None, "null": None, "true": True, "false": False}
