@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -11,7 +12,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.patch_gym import _patch_env
 
-from sb3_extras._spaces import check_observations, env_space_of, flat_space, flattened
+from sb3_extras._spaces import check_observations, flat_space, flattened
 from sb3_extras._spaces.parts import assembled, leaves
 
 _IMMUTABLE = frozenset((bool, int, float, str, np.bool_, np.int64, np.float32, np.float64))
@@ -26,14 +27,13 @@ def vectorized(env: gym.Env, verbose: int, monitor_wrapper: bool) -> DummyVecEnv
         env = Monitor(env)
     if verbose >= 1:
         print("Wrapping the env in a DummyVecEnv.")
-    return NestedVecEnv([env]) if _is_nested(env) else LeanVecEnv([lambda: env])
+    return (NestedVecEnv if _is_nested(env) else LeanVecEnv)([lambda: env])
 
 
 def dummy_vec_env(envs: list[gym.Env]) -> DummyVecEnv:
     """SB3's, also for the nested observations that it refuses."""
-    if _is_nested(envs[0]):
-        return NestedVecEnv(envs)
-    return DummyVecEnv([lambda env=env: env for env in envs])  # type: ignore[misc]
+    kind = NestedVecEnv if _is_nested(envs[0]) else DummyVecEnv
+    return kind([lambda env=env: env for env in envs])  # type: ignore[misc]
 
 
 def _is_nested(env: gym.Env) -> bool:
@@ -41,14 +41,19 @@ def _is_nested(env: gym.Env) -> bool:
 
 
 class NestedVecEnv(DummyVecEnv):
-    """Keeps its observations by flat key, and gives them in the envs' own form."""
+    """SB3's `DummyVecEnv`, for observations with a Dict or Tuple inside another.
 
-    def __init__(self, envs: list[gym.Env]) -> None:
+    :param env_fns: for each env, a function that makes it.
+    """
+
+    def __init__(self, env_fns: list[Callable[[], gym.Env]]) -> None:
+        envs = [_patch_env(make()) for make in env_fns]
         check_observations(envs[0].observation_space)
+        # SB3 makes room for the flat form, in which the observations are kept.
         self._flat_space = flat = flat_space(envs[0].observation_space)
         show_flat = functools.partial(gym.wrappers.TransformObservation, observation_space=flat)
         super().__init__([functools.partial(show_flat, env, copy.copy) for env in envs])
-        self.envs, self.observation_space = [*envs], env_space_of(flat)
+        self.envs, self.observation_space = envs, envs[0].observation_space
         self._shapes = [part.shape for _, part in leaves(self.observation_space)]
 
     def _save_obs(self, env_idx: int, obs: Any) -> None:

@@ -10,7 +10,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from typing_extensions import Self
 
 from sb3_extras._glossary import documented
-from sb3_extras._spaces import ActionFormat, by_key, flattened
+from sb3_extras._spaces import ActionFormat, by_key, flattened, shapes_of
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
@@ -75,7 +75,15 @@ class Predictor(BasePolicy):
         return loaded
 
     def obs_to_tensor(self, observation: Any) -> tuple[PyTorchObs, bool]:
-        return super().obs_to_tensor(flattened(observation, self.observation_space))
+        observation = flattened(observation, space := self.observation_space)
+        empty = {key: shape for key, shape in shapes_of(space).items() if 0 in shape}
+        if not (empty and isinstance(observation, dict)):
+            return super().obs_to_tensor(observation)
+        filled = {key: values for key, values in observation.items() if key not in empty}
+        tensors, batched = super().obs_to_tensor(filled)  # SB3 cannot count an empty part's rows.
+        count = len(next(iter(by_key(tensors).values())))
+        nothing = {k: torch.zeros(count, *shape, device=self.device) for k, shape in empty.items()}
+        return by_key(tensors) | nothing, batched
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         own = {"trained_with_masks": True} if self.trained_with_masks else {}
