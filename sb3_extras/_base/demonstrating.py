@@ -1,27 +1,32 @@
-"""The part of the base class that learns from logged transitions."""
+"""The part of the base class that decides what the updates are fed: logged or replayed rows."""
 
 import contextlib
 import logging
 from collections.abc import Iterator
 from typing import Any
 
-from sb3_contrib.common.maskable.utils import is_masking_supported
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.utils import configure_logger
 from tqdm.auto import tqdm
 from typing_extensions import Self
 
+from sb3_extras._acting.collector import has_masks
 from sb3_extras._base.rollouts import Rollouts
 from sb3_extras._checks import check_number, whole_number
 from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch
-from sb3_extras._learning.mixed_feed import MixedFeed, can_be_sampled
+from sb3_extras._learning.feed import Feed
+from sb3_extras._learning.mixed_feed import MixedFeed
 from sb3_extras._replay import demonstrations, logged_sources
+from sb3_extras._replay.episodes import awaits_episode, can_be_sampled
+from sb3_extras._replay.logged_units import check_units
+from sb3_extras._replay.setup import follow_env
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._saving.logged_files import open_source
 
 _UPDATES_BETWEEN_LOGS = 1000
+_BURSTS_BEFORE_NOTICE = 2000
 
 
 @documented
@@ -29,6 +34,11 @@ class Demonstrating(Rollouts):
     """A subclass's `_update` adds its imitation term wherever `_imitates` says so."""
 
     _had_demonstrations = False  # Model files keep this, and not the demonstrations.
+    _env_has_masks: bool | None = None  # Files keep it, for a model that is loaded without an env.
+    _bursts_put_off: int | None = None  # Counted within a `learn`.
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_bursts_put_off"]
 
     def load_demonstrations(self, source: Any) -> Self:
         """Keep logged transitions beside the replay buffer, after any that are there already.
@@ -40,11 +50,15 @@ class Demonstrating(Rollouts):
         new, old = open_source(source, self.action_space), self._demonstrations
         if not new.size:
             raise ValueError("The demonstrations hold no transition")
+        check_units("action_space", new.action_space, self.action_space)
+        # A VecNormalize gives images other bounds, although a log holds them raw.
+        is_scaled = self.trained_under_vec_normalize or self._has_vec_normalize()
+        check_units("observation_space", new.observation_space, self.observation_space, is_scaled)
         sources = [new] if old is None else [logged_sources.from_buffer(old, old.action_space), new]
-        stored = demonstrations.store(sources, self.observation_space, self.action_space)
-        if self.env is not None and self._actions.n_choices and not stored.illegal.size:
-            with contextlib.suppress(AttributeError, NotImplementedError):  # Not SB3's `VecEnv`.
-                _refuse_without_masks(is_masking_supported(self.env))
+        self._follow_masks()
+        model_spaces = self.observation_space, self.action_space
+        stored = demonstrations.store(sources, *model_spaces, self._feed.gives_masks)
+        self._require_masks(stored)
         wrapper = self._vec_normalize_env  # Trained networks rely on its statistics as they are.
         if wrapper is not None and wrapper.training and not self._n_updates:
             demonstrations.fit_wrapper(wrapper, stored, start=stored.size() - new.size)
@@ -58,12 +72,61 @@ class Demonstrating(Rollouts):
 
     def _adopt_demonstrations(self, stored: UniformReplayBuffer) -> None:
         self._demonstrations, self._had_demonstrations = stored, True
-        self._feed = MixedFeed(self._actions, stored)
+        self._feed = self._new_feed()
+
+    def _new_feed(self) -> Feed:
+        """A policy that learns among the legal actions alone is lost in an env without masks."""
+        gives_masks = self._env_has_masks is not False
+        if self._demonstrations is None:
+            return Feed(self._actions, gives_masks)
+        feed = MixedFeed(self._actions, self._demonstrations, gives_masks)
+        feed.share = self.demonstration_share
+        return feed
+
+    def _follow_masks(self) -> None:
+        if self.env is not None:
+            known = self._env_has_masks
+            self._env_has_masks = bool(self._actions.n_choices) and has_masks(self.env)
+            if self._env_has_masks != known:
+                self._feed = self._new_feed()
+
+    def _require_masks(self, stored: UniformReplayBuffer | None) -> None:
+        if self._env_has_masks and stored is not None and not stored.illegal.size:
+            raise ValueError(
+                "The env has action masks, so the demonstrations need action_masks and "
+                'next_action_masks, or in Minari info["action_mask"]. Otherwise their targets '
+                "would count on illegal actions."
+            )
 
     def _setup_training(self) -> None:
         super()._setup_training()
-        if self._demonstrations is not None:
-            self._adopt_demonstrations(self._demonstrations)
+        self._feed = self._new_feed()
+        self._follow_masks()
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        super().set_env(env, force_reset)
+        follow_env(self._replay_settings(), vars(self).get("replay_buffer"))
+        if "_feed" in vars(self):
+            self._follow_masks()
+
+    def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
+        if not self._puts_off_updates():
+            super().train(gradient_steps, batch_size)
+
+    def _puts_off_updates(self) -> bool:
+        """`learn` waits for an episode that HER can sample. A call of the user's gets the error."""
+        if self._bursts_put_off is None or not awaits_episode(self.replay_buffer):
+            return False
+        if self._demonstrations is not None and self.demonstration_share:
+            return False
+        self._bursts_put_off += 1
+        if self._bursts_put_off == _BURSTS_BEFORE_NOTICE:
+            logging.getLogger("sb3_extras").warning(
+                "At step %d the updates still wait, because HER's buffer holds no whole episode. "
+                "Give the env a time limit, and make buffer_size hold several episodes.",
+                self.num_timesteps,
+            )
+        return True
 
     def _imitates(self, batch: Batch) -> bool:
         return batch.is_demonstration is not None and self.bc_coef > 0
@@ -95,9 +158,11 @@ class Demonstrating(Rollouts):
         result = super()._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
-        if self._demonstrations is not None and not self._demonstrations.illegal.size:
-            _refuse_without_masks(self._collector.masks is not None)
-        elif self._demonstrations is None and self._had_demonstrations:
+        self._bursts_put_off = 0
+        self.when_learn_ends(lambda: vars(self).pop("_bursts_put_off", None))
+        self._follow_masks()
+        self._require_masks(self._demonstrations)
+        if self._demonstrations is None and self._had_demonstrations:
             self._had_demonstrations = False
             logging.getLogger("sb3_extras").warning(
                 "This model had demonstrations, which a model file does not hold. It now learns "
@@ -142,6 +207,8 @@ class Demonstrating(Rollouts):
             raise ValueError("There is nothing to learn from: call load_demonstrations first")
         if not (self.demonstration_share or can_be_sampled(self.replay_buffer)):
             raise ValueError("demonstration_share is 0, and the replay buffer is empty")
+        self._follow_masks()
+        self._require_masks(self._demonstrations)
         if self.trained_under_vec_normalize and not self._has_vec_normalize():
             raise ValueError(
                 "This model's observations came through a VecNormalize. Give it that env, so that "
@@ -162,12 +229,3 @@ class Demonstrating(Rollouts):
         self._had_vec_normalize = self._has_vec_normalize()
         if self.random_steps is None:
             self.random_steps = self.random_episodes = 0
-
-
-def _refuse_without_masks(env_has_masks: bool) -> None:
-    if env_has_masks:
-        raise ValueError(
-            "The env has action masks, so the demonstrations need action_masks and "
-            'next_action_masks, or in Minari info["action_mask"]. Otherwise their targets would '
-            "count on illegal actions."
-        )

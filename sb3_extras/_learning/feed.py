@@ -27,15 +27,15 @@ class Feed:
 
     batch: Batch
 
-    def __init__(self, actions: ActionFormat) -> None:
-        self._actions = actions
+    def __init__(self, actions: ActionFormat, gives_masks: bool = True) -> None:
+        self._actions, self.gives_masks = actions, gives_masks
         self._reader: Reader | None = None
         self._layout: list[Any] | None = None
         self._samples: Any = None
         self._noise: list[Noise] = [None, None]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Feed, (self._actions,)
+        return Feed, (self._actions, self.gives_masks)
 
     def draw(
         self,
@@ -71,6 +71,8 @@ class Feed:
         return reader
 
     def _start(self, batch: Batch, layout: list[Any] | None) -> None:
+        if not self.gives_masks:
+            batch = batch._replace(action_masks=None, next_action_masks=None)
         self.batch, self._layout, self._noise = batch, layout, [None, None]
 
     def add_noise(self, noise: Noise, actor_noise: Noise) -> None:

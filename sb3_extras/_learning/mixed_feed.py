@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
-from stable_baselines3.her import HerReplayBuffer
 from torch import Tensor
 
 from sb3_extras._checks import whole_number
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.feed import Feed
+from sb3_extras._replay.episodes import can_be_sampled
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._spaces import ActionFormat, by_key, without_key
 
@@ -22,29 +22,24 @@ def demonstration_rows(share: float, size: int) -> int:
     return max(min(round(share * size), most), least)
 
 
-def can_be_sampled(buffer: ReplayBuffer) -> bool:
-    if isinstance(buffer, HerReplayBuffer):  # It samples finished episodes only.
-        return bool(buffer.ep_length[: buffer.size()].any())
-    return buffer.size() > 0
-
-
 class MixedFeed(Feed):
     """Set `share` before a draw. While the replay buffer is empty, all rows are demonstrations."""
 
     share = 1.0
     n_draws = 0
 
-    def __init__(self, actions: ActionFormat, demonstrations: UniformReplayBuffer) -> None:
-        super().__init__(actions)
+    def __init__(
+        self, actions: ActionFormat, demonstrations: UniformReplayBuffer, gives_masks: bool = True
+    ) -> None:
+        super().__init__(actions, gives_masks)
         self.demonstrations = demonstrations
-        self._shown, self._replayed = Feed(actions), Feed(actions)
+        self._shown, self._replayed = Feed(actions, gives_masks), Feed(actions, gives_masks)
         self._n_shown = self._n_replayed = 0
         self._parts: list[Batch] = []
         self._copies: list[tuple[Tensor, Tensor]] = []
-        self._sampled: tuple[ReplayBuffer, int] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MixedFeed, (self._actions, self.demonstrations)
+        return MixedFeed, (self._actions, self.demonstrations, self.gives_masks)
 
     def draw(
         self,
@@ -56,7 +51,7 @@ class MixedFeed(Feed):
     ) -> None:
         self.n_draws += 1
         size = whole_number("batch_size", size, 1)
-        self._n_shown = demonstration_rows(self.share, size) if self._has_rows(buffer) else size
+        self._n_shown = demonstration_rows(self.share, size) if can_be_sampled(buffer) else size
         self._n_replayed, parts = size - self._n_shown, []
         if self._n_shown:
             self._shown.draw(self.demonstrations, self._n_shown, env, gamma, generator)
@@ -68,13 +63,6 @@ class MixedFeed(Feed):
             self._join(parts)
         for room, values in self._copies:
             room.copy_(values)
-
-    def _has_rows(self, buffer: ReplayBuffer) -> bool:
-        """HER's answer takes a scan, and stays the same once it is yes."""
-        size, before = buffer.size(), self._sampled
-        is_known = before is not None and before[0] is buffer and before[1] <= size
-        self._sampled = (buffer, size) if is_known or can_be_sampled(buffer) else None
-        return self._sampled is not None
 
     def _join(self, parts: list[Batch]) -> None:
         self._parts, self._copies = parts, []

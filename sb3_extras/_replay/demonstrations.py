@@ -15,12 +15,18 @@ from sb3_extras._spaces import ActionFormat, by_key, stored_space
 
 
 def store(
-    sources: list[Source], observation_space: spaces.Space, action_space: spaces.Space
+    sources: list[Source],
+    observation_space: spaces.Space,
+    action_space: spaces.Space,
+    uses_masks: bool = True,
 ) -> UniformReplayBuffer:
-    """All the sources' transitions, or a `ValueError` that names a field and a row."""
+    """All the sources' transitions, or a `ValueError` that names a field and a row.
+
+    Without `uses_masks`, masks are kept for a later env that has some, but only if they are sound.
+    """
     size = sum(source.size for source in sources)
     buffer = UniformReplayBuffer(size, observation_space, action_space, "cpu")
-    writer = _Writer(buffer)
+    writer = _Writer(buffer, uses_masks)
     for run in chain.from_iterable(source.runs for source in sources):
         writer.write(run)
     if writer.written != size:
@@ -31,8 +37,9 @@ def store(
 
 
 class _Writer:
-    def __init__(self, buffer: UniformReplayBuffer) -> None:
+    def __init__(self, buffer: UniformReplayBuffer, uses_masks: bool) -> None:
         self._buffer, self._actions = buffer, ActionFormat(buffer.action_space)
+        self._uses_masks = uses_masks
         self.written = 0
 
     def write(self, run: Run) -> None:
@@ -55,7 +62,12 @@ class _Writer:
         self._write_observations(rows, now, then)
         taken = self._flat_actions(run, count)
         buffer.actions[rows, 0] = taken + self._actions.start
-        self._write_masks(rows, run, taken)
+        try:
+            self._write_masks(rows, run, taken)
+        except ValueError:
+            if self._uses_masks:
+                raise
+            buffer.illegal = np.zeros((*buffer.illegal.shape[:3], 0), bool)
         self.written += count
 
     def _write_observations(
@@ -101,10 +113,10 @@ class _Writer:
         if not (is_legal := actions.allows(masks, taken)).all():
             row = is_legal.argmin()
             raise ValueError(f"actions{run.origin}, row {row}: action_masks forbids this action")
-        # As in collecting: a state that allows no action has no value to bootstrap from.
+        # Where a state allows no action, the mask before it is the best guess, as in collecting.
         stuck = ~actions.playable(next_masks)
         is_terminal = buffer.dones[rows, 0] > buffer.timeouts[rows, 0]
-        buffer.unusable[rows, 0], next_masks[stuck] = stuck & ~is_terminal, True
+        next_masks[stuck], next_masks[stuck & is_terminal] = masks[stuck], True
         buffer.illegal[rows, 0, 0], buffer.illegal[rows, 0, 1] = ~masks, ~next_masks
 
 

@@ -17,13 +17,15 @@ _REPLACED = ("sample", "_get_real_samples", "_get_virtual_samples", "to_torch")
 
 
 def can_sample(buffer: Any) -> bool:
-    if type(buffer) is not HerReplayBuffer or buffer.env is None:
+    if type(buffer) is not HerReplayBuffer:
         return False
     return all(is_unchanged(getattr(buffer, name), buffer) for name in _REPLACED)
 
 
 def sample(buffer: Any, size: int, env: VecNormalize | None) -> DictReplayBufferSamples:
     """SB3's scans the empty part of the buffer too, and builds each field in two halves."""
+    if buffer.env is None:
+        raise ValueError("HER needs the env's compute_reward to relabel goals: call set_env first")
     valid = np.flatnonzero(buffer.ep_length[: buffer.size()] > 0)
     if not len(valid):
         return buffer.sample(size, env)  # It says what to do.
@@ -40,14 +42,17 @@ def sample(buffer: Any, size: int, env: VecNormalize | None) -> DictReplayBuffer
         {key: take(column) for key, column in side.items()}
         for side in (buffer.observations, buffer.next_observations)
     )
-    infos: list[dict[str, Any]] = [{} for _ in range(n_relabelled)]
-    if buffer.copy_info_dict:
-        infos = copy.deepcopy(buffer.infos[relabelled])
-    goals, rewards = buffer._sample_goals(*relabelled), take(buffer.rewards)
-    for side in (now, then):
-        side["desired_goal"] = np.concatenate([side["desired_goal"][:first], goals])
-    arguments = then["achieved_goal"][first:], now["desired_goal"][first:], infos
-    rewards[first:] = np.ravel(buffer.env.env_method("compute_reward", *arguments, indices=[0])[0])
+    rewards = take(buffer.rewards)
+    if n_relabelled:  # Not every `compute_reward` takes empty arrays.
+        infos: list[dict[str, Any]] = [{} for _ in range(n_relabelled)]
+        if buffer.copy_info_dict:
+            infos = copy.deepcopy(buffer.infos[relabelled])
+        goals = buffer._sample_goals(*relabelled)
+        for side in (now, then):
+            side["desired_goal"] = np.concatenate([side["desired_goal"][:first], goals])
+        arguments = then["achieved_goal"][first:], now["desired_goal"][first:], infos
+        by_env = buffer.env.env_method("compute_reward", *arguments, indices=[0])
+        rewards[first:] = np.ravel(by_env[0])
     now, then = (buffer._normalize_obs(side, env) for side in (now, then))
     return DictReplayBufferSamples(
         observations={key: tensor(values) for key, values in now.items()},

@@ -7,6 +7,8 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
+from sb3_extras._spaces import env_space_of, flattened_rows
+
 FLAG, NUMBER = spaces.MultiBinary(1), spaces.Box(-np.inf, np.inf, (1,))
 _LARGEST_FLOAT32 = np.finfo(np.float32).max
 _ROUNDING = 1e-5
@@ -17,6 +19,12 @@ def parts_of(name: str, space: spaces.Space, values: Any) -> Iterator[tuple[str,
     if not isinstance(space, spaces.Dict):
         yield name, space, values
         return
+    own = env_space_of(space)
+    if isinstance(values, tuple) and not (
+        isinstance(own, spaces.Tuple) and len(own) == len(values)
+    ):
+        values = [*values]  # It holds rows, as `zip` gives them, and not a Tuple's parts.
+    values = flattened_rows(values, space, name)
     for key, part in space.items():
         try:
             column = values[key] if isinstance(values, Mapping) else [row[key] for row in values]
@@ -86,7 +94,8 @@ class Field:
         space = self._space
         if not isinstance(space, spaces.Box):
             count = space.n if isinstance(space, spaces.Discrete) else getattr(space, "nvec", 2)
-            return self._whole(0, count - 1, f"is not in {space}")
+            start = getattr(space, "start", 0)
+            return self._whole(start, start + count - 1, f"is not in {space}")
         if space.dtype.kind == "f" or self.values.dtype == space.dtype:
             return self.values
         limits = np.iinfo(space.dtype) if space.dtype.kind in "iu" else None

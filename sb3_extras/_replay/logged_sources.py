@@ -26,6 +26,8 @@ class Run(NamedTuple):
 class Source(NamedTuple):
     size: int
     runs: Iterable[Run]
+    observation_space: spaces.Space | None = None  # Those that it was recorded in, if it says.
+    action_space: spaces.Space | None = None
 
 
 def from_mapping(fields: Mapping[str, Any]) -> Source:
@@ -36,7 +38,8 @@ def from_mapping(fields: Mapping[str, Any]) -> Source:
 
 
 def from_minari(dataset: Any) -> Source:
-    return Source(int(dataset.total_steps), map(_episode, dataset.iterate_episodes()))
+    runs = map(_episode, dataset.iterate_episodes())
+    return Source(int(dataset.total_steps), runs, dataset.observation_space, dataset.action_space)
 
 
 def _episode(episode: Any) -> Run:
@@ -46,11 +49,17 @@ def _episode(episode: Any) -> Run:
     if len(masks := (episode.infos or {}).get("action_mask", ())) == len(episode) + 1:
         of_states["action_masks"] = masks
     for name, values in of_states.items():
-        fields[name], fields[f"next_{name}"] = (
-            without_key({key: part[rows] for key, part in by_key(values).items()})
-            for rows in (slice(-1), slice(1, None))
-        )
+        fields[name] = _sliced(values, slice(-1))
+        fields[f"next_{name}"] = _sliced(values, slice(1, None))
     return Run(fields, f" of episode {episode.id}")
+
+
+def _sliced(columns: Any, rows: slice) -> Any:
+    if isinstance(columns, dict):
+        return {key: _sliced(part, rows) for key, part in columns.items()}
+    if isinstance(columns, tuple):
+        return tuple(_sliced(part, rows) for part in columns)
+    return columns[rows]
 
 
 def from_buffer(buffer: Any, action_space: spaces.Space) -> Source:
@@ -66,7 +75,8 @@ def from_buffer(buffer: Any, action_space: spaces.Space) -> Source:
         slots = slots[1:]
     unusable = getattr(buffer, "unusable", np.zeros(buffer.rewards.shape, bool))
     histories = [slots[~unusable[slots, env]] for env in range(buffer.n_envs)]
-    return Source(sum(map(len, histories)), _buffer_runs(buffer, histories))
+    runs = _buffer_runs(buffer, histories)
+    return Source(sum(map(len, histories)), runs, buffer.observation_space)
 
 
 def _overlaps(buffer: ReplayBuffer) -> bool:

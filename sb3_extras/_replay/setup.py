@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_extras._checks import check_choice, check_number, refuse_unused
+from sb3_extras._replay.episodes import end_episodes
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._replay.transfer import capacity_for, transfer
 from sb3_extras._replay.uniform import UniformReplayBuffer
@@ -102,8 +103,7 @@ def new_buffer(settings: ReplaySettings, size: int) -> Any:
     if issubclass(kind, PrioritizedReplayBuffer):
         options |= priority_settings(settings)
     if issubclass(kind, HerReplayBuffer):
-        assert settings.env is not None, "You must pass an environment when using `HerReplayBuffer`"
-        options["env"] = settings.env
+        options["env"] = settings.env  # A model without one hands it over in `set_env`.
     options |= {
         "device": settings.device,
         "n_envs": settings.n_envs,
@@ -154,15 +154,21 @@ def adopt(settings: ReplaySettings, loaded: Any, truncate_last_trajectory: bool)
         )
     elif type(loaded) is not kind:
         _check_fit(settings, type(loaded))
-    if isinstance(loaded, HerReplayBuffer):
-        assert settings.env is not None, "You must pass an environment when using `HerReplayBuffer`"
-        loaded.set_env(settings.env)
-        if truncate_last_trajectory:
-            loaded.truncate_last_trajectory()
-    elif isinstance(loaded, UniformReplayBuffer) and truncate_last_trajectory:
-        loaded.end_episodes()
+    follow_env(settings, loaded)
+    if truncate_last_trajectory and isinstance(loaded, HerReplayBuffer):
+        loaded.truncate_last_trajectory()  # It warns those who meant to go on with the episode.
+    elif truncate_last_trajectory:
+        end_episodes(loaded)
     loaded.device = settings.device
     return _with_recency(settings, loaded)
+
+
+def follow_env(settings: ReplaySettings, buffer: Any) -> None:
+    """HER relabels by the rewards of the model's env, unless it was given another."""
+    if isinstance(buffer, HerReplayBuffer):
+        buffer.env = None  # SB3's `set_env` refuses to replace one.
+        if (env := settings.replay_buffer_kwargs.get("env", settings.env)) is not None:
+            buffer.set_env(env)
 
 
 def _is_as_configured(settings: ReplaySettings, buffer: Any) -> bool:

@@ -7,7 +7,7 @@ import torch
 
 from sb3_extras._checks import whole_number
 from sb3_extras._glossary import documented
-from sb3_extras._learning.batch import batch_from
+from sb3_extras._learning.batch import Batch, map_fields
 from sb3_extras._networks.layers import modes_kept
 from sb3_extras._saving.model_file import global_generators_seeded
 from sb3_extras.acoff._networks import torch_noise
@@ -29,7 +29,7 @@ class Analysis(Update):
 
     @torch.no_grad()
     def analyze_actor(self, batch_size: int = 256, n_action_samples: int = 16) -> ActorAnalysis:
-        """Draw actions at replayed states, and give their values and advantages.
+        """Draw actions at replayed or demonstrated states, and give their values and advantages.
 
         Values are in the rewards' own units, and not standardised. Training is not disturbed.
 
@@ -45,8 +45,9 @@ class Analysis(Update):
             return self._analyze(batch_size, n_action_samples)
 
     def _analyze(self, batch_size: int, n_action_samples: int) -> ActorAnalysis:
-        samples = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
-        batch = batch_from(samples, self._actions, self.gamma)
+        feed, generator = self._new_feed(), np.random.default_rng(np.random.randint(2**31))
+        feed.draw(self.replay_buffer, batch_size, self._vec_normalize_env, self.gamma, generator)
+        batch = Batch(*map_fields(lambda tensor: tensor.to(self.device), feed.batch))
         self.policy.set_training_mode(False)
         distribution = self.actor(batch.observations, batch.action_masks)
         noise = torch_noise(self._actions, batch_size, n_action_samples).to(self.device)

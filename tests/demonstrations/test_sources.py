@@ -12,6 +12,7 @@ from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 
 from sb3_extras import PERDQN, ACOff, DelayedTD3
 from sb3_extras._replay import logged_sources
@@ -21,11 +22,15 @@ from tests.support import BOX, DISCRETE, VECTOR, Masked, Random, logged, small
 PARTS = spaces.Dict(place=VECTOR, room=spaces.Discrete(4), lights=spaces.MultiBinary(2))
 IMAGE = spaces.Box(0, 255, (40, 36, 3), np.uint8)
 MIXED = spaces.Dict(amount=BOX, how=spaces.Tuple([spaces.Discrete(3, start=1), BOX]))
+SHIFTED = spaces.Discrete(3, start=4)
 SPACES = {
     "box": (BOX, VECTOR),
     "dict": (spaces.Discrete(3, start=-1), PARTS),
     "several": (spaces.MultiDiscrete([2, 3]), spaces.Discrete(50)),
     "mixed": (MIXED, VECTOR),
+    "tuple": (spaces.Box(0, 100, (2,), np.int64), spaces.Tuple([DISCRETE, SHIFTED, DISCRETE])),
+    "nested": (DISCRETE, spaces.Dict(arm=PARTS, pair=spaces.Tuple([VECTOR, SHIFTED]))),
+    "shifted": (DISCRETE, SHIFTED),
 }
 each_space = pytest.mark.parametrize("pair", SPACES.values(), ids=SPACES)
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
@@ -127,6 +132,43 @@ def test_minari_s_masks_are_read():
     np.testing.assert_array_equal(~arrays["illegal"][:, 0, 1], data["next_action_masks"][whole])
 
 
+@pytest.mark.parametrize(
+    ("theirs", "ours", "message"),
+    [
+        ((spaces.Box(-1, 1, (1,)),), (spaces.Box(-2, 2, (1,)),), "action_space is Box"),
+        ((spaces.Discrete(2),), (DISCRETE,), r"action_space is Discrete\(2\), but"),
+        ((MIXED,), (spaces.Dict(amount=spaces.Box(-9, 9, (2,)), how=MIXED["how"]),), "'amount'"),
+        ((BOX, spaces.Box(-1, 1, (3,))), (BOX, VECTOR), "observation_space is Box"),
+        ((BOX, spaces.Dict(a=DISCRETE)), (BOX, spaces.Dict(a=spaces.Discrete(9))), "'a'"),
+    ],
+)
+def test_a_log_in_other_units_is_refused(theirs, ours, message):
+    env, model = env_of(theirs), small(ACOff, Random(*ours))
+    buffer = small(ACOff, env, learning_starts=99).learn(3).replay_buffer
+    with pytest.raises(ValueError, match=message):
+        model.load_demonstrations(as_minari(env, logged(env, 12))[0])
+    with pytest.raises(ValueError, match=r"_space.* is .*, but the model's is"):
+        model.load_demonstrations(buffer)
+    assert model.n_demonstrations == 0
+
+
+def test_another_type_or_an_open_bound_is_not_another_unit():
+    data = logged(Random(BOX), 12)
+    declared = Random(
+        spaces.Box(np.float64(BOX.low), np.float64(BOX.high), dtype=float),
+        spaces.Box(-np.inf, np.inf, (3,)),
+    )
+    dataset, whole = as_minari(declared, data)
+    assert small(ACOff).load_demonstrations(dataset).n_demonstrations == whole.stop
+
+
+def test_nor_are_the_bounds_that_a_vec_normalize_gives_to_images():
+    raw = small(PERDQN, Random(observations=IMAGE), learning_starts=99).learn(3).replay_buffer
+    env = make_vec_env(lambda: Random(observations=IMAGE))
+    model = small(PERDQN, VecNormalize(VecTransposeImage(env)))
+    assert model.load_demonstrations(raw).n_demonstrations == 3
+
+
 def test_minari_s_own_collector():
     env = minari.DataCollector(gym.make("Pendulum-v1", max_episode_steps=5))
     data = logged(env, 10)
@@ -171,8 +213,8 @@ def test_our_buffer_of_any_space(pair):
 
 
 def test_a_buffer_s_unusable_rows_are_left_out():
-    env = Masked(tells_last_mask=False, may_end=False)
-    buffer = small(PERDQN, env, learning_starts=99).learn(20).replay_buffer
+    buffer = small(PERDQN, Masked(may_end=False), learning_starts=99).learn(20).replay_buffer
+    buffer.unusable[[5, 11, 17]] = True
     arrays = stored(Masked(), buffer)
     np.testing.assert_equal(arrays["illegal"], np.delete(buffer.illegal[:20], [5, 11, 17], axis=0))
     assert np.flatnonzero(arrays["cuts"]).tolist() == [4, 9, 14]
