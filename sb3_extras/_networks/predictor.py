@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
-from typing_extensions import Self
 
 from sb3_extras._glossary import documented
 from sb3_extras._spaces import ActionFormat, by_key, flattened, shapes_of
@@ -68,11 +67,9 @@ class Predictor(BasePolicy):
             if isinstance(each, Predictor) and each._trained_with_masks != value:
                 each._trained_with_masks = value
 
-    @classmethod
-    def load(cls, path: str, device: torch.device | str = "auto") -> Self:
-        loaded = super().load(path, device)
-        loaded.trained_with_masks = loaded.trained_with_masks  # For the networks built since.
-        return loaded
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self.trained_with_masks = self.trained_with_masks  # A loaded one's actor is new.
 
     def obs_to_tensor(self, observation: Any) -> tuple[PyTorchObs, bool]:
         observation = flattened(observation, space := self.observation_space)
