@@ -1,7 +1,6 @@
 import io
 import re
 import sys
-import warnings
 
 import gymnasium as gym
 import numpy as np
@@ -17,6 +16,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3, export_onnx
 from sb3_extras.__main__ import main
+from sb3_extras._export.frames import keys_to_turn
+from sb3_extras._export.graph import DeployedPolicy
 from tests.mixed_envs import NESTED, leaves
 from tests.support import FITTED, NORMED
 
@@ -67,6 +68,8 @@ def excited(model):
 def batch_of(space, size):
     if isinstance(space, spaces.Dict):
         return {key: batch_of(part, size) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(batch_of(part, size) for part in space)
     return np.stack([space.sample() for _ in range(size)])
 
 
@@ -112,23 +115,25 @@ def test_the_graph_equals_predict(cls, observations, actions, policy_kwargs):
 @pytest.mark.parametrize("cls", [PERDQN, ACOff])
 def test_action_masks_are_an_input(cls):
     model = trained(cls, VECTOR, spaces.Discrete(4), normalize_observations=True)
+    model.trained_with_masks = True
     observations, masks = batch_of(VECTOR, 50), np.random.default_rng(0).random((50, 4)) < 0.4
     masks[:, 3] |= ~masks.any(axis=1)
-    session = session_of(model, action_masks=True)
+    session = session_of(model)
     (found,) = session.run(["action"], {"observation": observations, "action_masks": masks})
     wanted, _ = model.predict(observations, deterministic=True, action_masks=masks)
     assert found.tolist() == wanted.tolist()
     assert masks[np.arange(50), found].all()
 
 
-def test_the_command_puts_a_vec_normalize_in_the_graph_or_warns(tmp_path):
+def test_the_command_puts_a_vec_normalize_in_the_graph_or_refuses(tmp_path, capsys):
     env = VecNormalize(make_vec_env("Pendulum-v1"), clip_obs=2)
     model = excited(DelayedTD3("MlpPolicy", env, **SMALL).learn(100))
     model.save(tmp_path / "model.v1.zip")
     env.save(tmp_path / "statistics.pkl")
     command = ["export", str(tmp_path / "model.v1.zip")]
-    with pytest.warns(UserWarning, match="--vec-normalize"):
+    with pytest.raises(SystemExit, match="2"):
         main(command)
+    assert "--vec-normalize" in capsys.readouterr().err and not [*tmp_path.glob("*.onnx")]
     assert main([*command, "--vec-normalize", str(tmp_path / "statistics.pkl")]) == 0
     graph = (tmp_path / "model.v1.onnx").read_bytes()
     assert_agrees(
@@ -139,7 +144,6 @@ def test_the_command_puts_a_vec_normalize_in_the_graph_or_warns(tmp_path):
     assert sys.prefix.encode() not in graph
 
 
-@pytest.mark.filterwarnings("error:.*VecNormalize")
 def test_a_stock_file_with_her_needs_no_env(tmp_path):
     env = BitFlippingEnv(4)
     stock = DQN(
@@ -149,36 +153,29 @@ def test_a_stock_file_with_her_needs_no_env(tmp_path):
     assert_agrees(session_of(tmp_path / "stock.zip"), env.observation_space, stock.predict)
 
 
-def warns_of_vec_normalize(model, folder):
-    """For the model itself, and for its file after two more round trips."""
-    path, outcomes = folder / "model.zip", []
+def needs_vec_normalize(model, folder):
+    """Its file, after two more round trips."""
+    path = folder / "model.zip"
     model.save(path)
     for env in (None, model.env and model.env.unwrapped):
         type(model).load(path, env).save(path)
-    for source in (model, path):
-        # An option that is refused after the warning saves the time of tracing.
-        with (
-            warnings.catch_warnings(record=True) as caught,
-            pytest.raises(ValueError, match="image"),
-        ):
-            warnings.simplefilter("always")
-            export_onnx(source, io.BytesIO(), channels_last=True)
-        outcomes.append(any("VecNormalize" in str(each.message) for each in caught))
-    assert outcomes[0] == outcomes[1]
-    return outcomes[0]
+    # An option that is refused afterwards saves the time of tracing.
+    with pytest.raises(ValueError, match=r"no image|under a VecNormalize") as refusal:
+        export_onnx(path, io.BytesIO(), channels_last=True)
+    return "VecNormalize" in str(refusal.value)
 
 
-def test_the_warning_is_about_the_last_training_only(tmp_path):
+def test_only_the_last_training_s_vec_normalize_is_needed(tmp_path):
     DQN("MlpPolicy", "CartPole-v1", buffer_size=50).learn(8).save(tmp_path / "stock")
     model = PERDQN.load(tmp_path / "stock")
-    assert not warns_of_vec_normalize(model, tmp_path)
+    assert not needs_vec_normalize(model, tmp_path)
     for options, expected in [({}, True), ({"norm_obs": False}, False), ({}, True)]:
         model.set_env(VecNormalize(make_vec_env("CartPole-v1"), **options))
-        assert warns_of_vec_normalize(model.learn(4), tmp_path) == expected
+        assert needs_vec_normalize(model.learn(4), tmp_path) == expected
     model = PERDQN.load(tmp_path / "model", make_vec_env("CartPole-v1"))
-    assert warns_of_vec_normalize(model, tmp_path)
-    assert not warns_of_vec_normalize(model.learn(4), tmp_path)
-    assert not warns_of_vec_normalize(model.learn(0), tmp_path)
+    assert needs_vec_normalize(model, tmp_path)
+    assert not needs_vec_normalize(model.learn(4), tmp_path)
+    assert not needs_vec_normalize(model.learn(0), tmp_path)
 
 
 @pytest.mark.parametrize("origin", ["stock", "plain", "normalized"])
@@ -192,7 +189,7 @@ def test_an_older_file_is_judged_by_its_last_observation(origin, tmp_path):
             8
         )
     model.save(path, exclude=["_had_vec_normalize"])
-    assert warns_of_vec_normalize(PERDQN.load(path), tmp_path) == (origin == "normalized")
+    assert needs_vec_normalize(PERDQN.load(path), tmp_path) == (origin == "normalized")
 
 
 def test_a_network_that_fixes_the_batch_size_is_refused():
@@ -203,6 +200,15 @@ def test_a_network_that_fixes_the_batch_size_is_refused():
     model = trained(PERDQN, VECTOR, spaces.Discrete(2), {"features_extractor_class": Counting})
     with pytest.raises(ValueError, match="every batch size"):
         session_of(model)
+
+
+def test_an_override_that_the_graph_would_lack_is_refused():
+    class Halving(OUDDPG):
+        def predict(self, *args, **kwargs):
+            return super().predict(*args, **kwargs)[0] / 2, None
+
+    with pytest.raises(ValueError, match="`predict` of Halving is overridden"):
+        session_of(Halving("MlpPolicy", "Pendulum-v1", **SMALL))
 
 
 def test_options_that_do_not_apply_are_refused():
@@ -259,3 +265,22 @@ def test_a_mixed_action_has_an_output_per_part():
     wanted = model.predict(observations, deterministic=True, action_masks=masks)[0]
     for part, rows in zip(found, zip(*map(leaves, wanted), strict=True), strict=True):
         np.testing.assert_allclose(part, np.array(rows), rtol=0, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "wanted"),
+    [
+        *((shape, np.uint8, shape) for shape in [(7, 7, 12), (6, 7, 12), (7, 7, 7), (5, 3, 4)]),
+        *((shape, np.uint8, shape) for shape in [(10, 12, 4), (2, 8, 8, 3)]),
+        ((10, 10, 4), np.float32, (10, 10, 4)),
+        ((4, 10, 10), np.float32, (10, 10, 4)),
+        ((3, 10, 12), np.uint8, (10, 12, 3)),
+    ],
+)
+def test_channels_last_is_the_env_s_shape_unless_they_come_first(shape, dtype, wanted, tmp_path):
+    env = RandomEnv(spaces.Box(0, 255, shape, dtype), spaces.Discrete(2))
+    model = PERDQN("CnnPolicy", env, policy_kwargs={"net_arch": [8]}, **SMALL)
+    model.save(tmp_path / "model")
+    for each in (model, PERDQN.load(tmp_path / "model")):
+        graph = DeployedPolicy(each.policy, [], keys_to_turn(each), False)
+        assert graph.examples[0].shape[1:] == wanted and graph(graph.examples).shape == (2,)

@@ -1,4 +1,5 @@
 import ctypes
+import functools
 import io
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3 import DQN, TD3
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
@@ -19,8 +21,8 @@ from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3, export_c
 from sb3_extras.__main__ import main
 from sb3_extras._spaces import by_key
 from sb3_extras._tape.support import ACTIVATIONS
-from tests.mixed_envs import NESTED, numbers_in
-from tests.support import FITTED, NORMED
+from tests.mixed_envs import NESTED, MaskedMixed, numbers_in
+from tests.support import FITTED, NORMED, Masked, small
 
 COMPILER = shutil.which("cc") or shutil.which("gcc") or shutil.which("clang")
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic"]
@@ -111,6 +113,9 @@ MODELS = {
     "strong_dqn": lambda: build(PERDQN, VECTOR, FIVE, **FITTED),
     "table": lambda: build(ACOff, spaces.Discrete(9), FIVE, tabular=True, net_arch=None),
     "table_dqn": lambda: build(PERDQN, spaces.Discrete(9), FIVE, tabular=True, net_arch=None),
+    "integers": lambda: build(DelayedTD3, PLAIN, spaces.Box(-3, 9, (2,), np.int32)),
+    "empty_part": lambda: build(actions=spaces.Tuple([spaces.Box(0, 1, (0,)), LOPSIDED])),
+    "bytes": lambda: build(ACOff, spaces.Box(0, 255, (2, 3), np.uint8)),
     "stock_dqn": lambda: build(DQN, PLAIN, spaces.Discrete(5), activation_fn=nn.Tanh),
     "stock_td3": lambda: build(TD3),
     **{
@@ -120,15 +125,17 @@ MODELS = {
 }
 
 
-def compiled(folder, names):
+def compiled(folder, names, masked=()):
     """All headers in one library. They are included twice, and in two translation units."""
     if COMPILER is None:
         pytest.skip("There is no C compiler")
     includes = "".join(f'#include "{name}.h"\n' for name in names) * 2
     callers = "".join(
-        f"void run_{name}(const float *in, float *out, int count) {{\n"
-        "  for (int i = 0; i < count; ++i)\n"
-        f"    {name}_act(in + i * {name}_observation_size, out + i * {name}_action_size);\n}}\n"
+        f"void run_{name}(const float *in, const _Bool *masks, float *out, int count) {{\n"
+        "  (void)masks;\n"
+        f"  for (int i = 0; i < count; ++i) {name}_act(in + i * {name}_observation_size,\n"
+        + f"    masks + i * {name}_mask_size,\n" * (name in masked)
+        + f"    out + i * {name}_action_size);\n}}\n"
         for name in names
     )
     (folder / "calling.c").write_text(includes + callers)
@@ -138,10 +145,11 @@ def compiled(folder, names):
     assert result.returncode == 0, result.stderr
     library = ctypes.CDLL(str(folder / "all.so"))
 
-    def run(name, rows, action_shape):
+    def run(name, rows, action_shape, masks=None):
         rows = np.ascontiguousarray(rows, np.float32)
         actions = np.full((len(rows), *action_shape), np.nan, np.float32)
-        getattr(library, f"run_{name}")(rows.ctypes, actions.ctypes, len(rows))
+        flags = None if masks is None else masks.ctypes
+        getattr(library, f"run_{name}")(rows.ctypes, flags, actions.ctypes, len(rows))
         return actions
 
     return run
@@ -187,20 +195,97 @@ def test_threads_do_not_disturb_each_other(exported):
         np.testing.assert_array_equal(list(pool.map(act, batches)), list(map(act, batches)))
 
 
-def test_the_command_puts_a_vec_normalize_in_the_header_or_warns(tmp_path):
+def test_the_command_puts_a_vec_normalize_in_the_header_unless_told_not_to(tmp_path):
     env = VecNormalize(make_vec_env("Pendulum-v1"), clip_obs=2)
     model = DelayedTD3("MlpPolicy", env, buffer_size=300, policy_kwargs={"net_arch": [8]}).learn(20)
     model.save(tmp_path / "policy.zip")
     env.save(tmp_path / "statistics.pkl")
     command = ["export", str(tmp_path / "policy.zip"), "--format", "c"]
-    with pytest.warns(UserWarning, match="--vec-normalize"):
-        main(command)
+    assert main([*command, "--no-vec-normalize"]) == 0
+    export_c(model, tmp_path / "live.h", "live")
     command += ["--vec-normalize", str(tmp_path / "statistics.pkl")]
     assert main([*command, "--name", "whole", "-o", str(tmp_path / "whole.h")]) == 0
-    run, raw = compiled(tmp_path, ["policy", "whole"]), samples(env.observation_space)[None]
+    run, raw = compiled(tmp_path, ["policy", "whole", "live"]), samples(env.observation_space)[None]
     wanted, _ = model.predict(env.normalize_obs(raw), deterministic=True)
-    for name, rows in [("whole", raw), ("policy", env.normalize_obs(raw))]:
+    for name, rows in [("whole", raw), ("live", raw), ("policy", env.normalize_obs(raw))]:
         np.testing.assert_allclose(run(name, rows, (1,)), wanted, rtol=0, atol=1e-4)
+
+
+def pendulum(*wrappers):
+    return functools.reduce(lambda env, wrap: wrap(env), wrappers, gym.make("Pendulum-v1"))
+
+
+def briefly_trained(env):
+    return small(DelayedTD3, env, learning_starts=99).learn(20)
+
+
+def test_gymnasium_s_normaliser_is_included(tmp_path):
+    single = pendulum(NormalizeObservation, gym.wrappers.NormalizeReward)
+    vector = gym.wrappers.vector.NormalizeObservation(gym.make_vec("Pendulum-v1", 2))
+    raw, wanted = samples(pendulum().observation_space)[None], {}
+    for name, env, moments in [
+        ("one", single, single.env.obs_rms),
+        ("many", vector, vector.obs_rms),
+    ]:
+        export_c(model := briefly_trained(env), tmp_path / name, name)
+        seen = np.float32((raw - moments.mean) / np.sqrt(moments.var + 1e-8))
+        wanted[name] = model.predict(seen, deterministic=True)[0]
+    run = compiled(tmp_path, [*wanted])
+    for name, actions in wanted.items():
+        np.testing.assert_allclose(run(name, raw, (1,)), actions, rtol=0, atol=1e-4)
+
+
+def reloaded(env, new_env=None):
+    briefly_trained(env).save(file := io.BytesIO())
+    file.seek(0)
+    return DelayedTD3.load(file, new_env)
+
+
+def vec_normalized():
+    return VecNormalize(make_vec_env("Pendulum-v1"))
+
+
+def clipped(env):
+    return gym.wrappers.TransformObservation(env, np.tanh, env.observation_space)
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda: reloaded(vec_normalized()), "whose statistics it does not hold"),
+        (lambda: reloaded(vec_normalized(), vec_normalized()), "whose statistics it does not hold"),
+        (lambda: briefly_trained(VecNormalize(vec_normalized())), "2 VecNormalize"),
+        (lambda: reloaded(pendulum(NormalizeObservation)), "no one env"),
+        (
+            lambda: briefly_trained(make_vec_env(lambda: pendulum(NormalizeObservation), 2)),
+            "no one",
+        ),
+        (lambda: briefly_trained(pendulum(NormalizeObservation, clipped)), "TransformObservation"),
+    ],
+)
+def test_a_normaliser_that_cannot_be_included_is_refused(make, reason, tmp_path):
+    with pytest.raises(ValueError, match=f"{reason}.*vec_normalize=False"):
+        export_c(model := make(), tmp_path / "policy.h")
+    assert not list(tmp_path.iterdir())
+    export_c(model, tmp_path / "policy.h", vec_normalize=False)
+    assert "env_mean" not in (tmp_path / "policy.h").read_text()
+
+
+def test_a_model_that_was_trained_with_masks_takes_them(tmp_path):
+    envs = {"dqn": Masked(FIVE), "mixed": MaskedMixed()}
+    models = {"dqn": small(PERDQN, envs["dqn"]), "mixed": small(ACOff, envs["mixed"])}
+    for name, model in models.items():
+        model.learn(5).save(tmp_path / name)
+        assert main(["export", str(tmp_path / name), "--format", "c", "--name", name]) == 0
+    run, rows = compiled(tmp_path, [*envs], masked=envs), samples(PLAIN)[None]
+    for name, env in envs.items():
+        masks = np.array([(env.reset(), env.action_masks())[1] for _ in rows])
+        wanted, _ = models[name].predict(rows, deterministic=True, action_masks=masks)
+        wanted = np.array([*map(numbers_in, wanted)])
+        np.testing.assert_allclose(run(name, rows, wanted.shape[1:], masks), wanted, atol=1e-4)
+    assert np.isnan(run("dqn", rows[:1], (1,), np.zeros(5, bool)))
+    export_c(models["dqn"], file := io.BytesIO(), action_masks=False)
+    assert b"action_masks" not in file.getvalue()
 
 
 class OwnLinear(nn.Linear):
@@ -237,6 +322,11 @@ REFUSED = {
         lambda m: m.actor.net[0].register_forward_hook(print)
     ),
     "actor.net.2.bias holds a NaN": lambda: changed(lambda m: m.actor.net[2].bias.data.div_(0)),
+    "each of the actions from 0": lambda: build(actions=spaces.Box(0, 2**25, (1,), np.int64)),
+    "each of the observations": lambda: build(observations=spaces.Discrete(3, start=2**24)),
+    "`extract_features` of Actor": lambda: changed(
+        lambda m: setattr(m.actor, "extract_features", print)
+    ),
     "a float cannot hold": lambda: build(actions=spaces.Discrete(3, start=2**24)),
 }
 
@@ -260,7 +350,6 @@ def test_the_name_must_be_an_identifier(name):
     [
         ("--name a", "needs --format c"),
         ("--format c --name=", "C identifier"),
-        ("--format c --action-masks", "--action-masks needs --format onnx"),
         ("--format c --channels-last", "--channels-last needs --format onnx"),
         ("--format c -o absent.zip", "must end in .h"),
         ("--format c", "No such file"),

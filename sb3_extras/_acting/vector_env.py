@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 from sb3_extras._acting.autoreset import Autoreset
 from sb3_extras._acting.flat_observations import VecFlatObservations
 from sb3_extras._acting.sub_envs import call_each, has_sub_envs, layers_of, owner_of
-from sb3_extras._spaces import by_key, without_key
+from sb3_extras._spaces.parts import leaves, taken_apart
 
 Infos = list[dict[str, Any]]
 
@@ -67,7 +67,7 @@ class GymnasiumVecEnv(vec_env.VecEnv):
         if not data_equivalence(self._options, [options] * self.num_envs):
             raise ValueError("A Gymnasium vector env takes the same reset options for all envs")
         obs, infos = self.vector_env.reset(seed=seed, options=options or None)
-        for values in by_key(obs).values():
+        for values in _arrays(obs, self.observation_space):
             if not isinstance(values, np.ndarray) or len(values) != self.num_envs:
                 raise ValueError(
                     f"The vector env must give NumPy arrays with a row for each of its "
@@ -87,9 +87,9 @@ class GymnasiumVecEnv(vec_env.VecEnv):
         return _copied(obs)
 
     def _check_space_is_single(self, obs: Any) -> None:
-        parts = by_key(self.observation_space)
-        for key, values in by_key(obs).items():
-            if values.shape[1:] != (shape := parts[key].shape):
+        space = self.observation_space
+        for values, (_, part) in zip(_arrays(obs, space), leaves(space), strict=True):
+            if values.shape[1:] != (shape := part.shape):
                 raise ValueError(
                     f"{self.vector_env} has no single_observation_space, so its observation_space "
                     f"must be that of one env, whose shape is {values.shape[1:]}, not {shape}"
@@ -148,8 +148,9 @@ class GymnasiumVecEnv(vec_env.VecEnv):
     def _reset_ended(self, obs: Any, dones: np.ndarray) -> None:
         first, given = self.vector_env.reset(options=_ResetOptions(reset_mask=dones.copy()))
         infos = _per_env(given, self.num_envs)
-        for key, values in by_key(obs).items():
-            values[dones] = by_key(first)[key][dones]
+        space = self.observation_space
+        for values, new in zip(_arrays(obs, space), _arrays(first, space), strict=True):
+            values[dones] = new[dones]
         for env in dones.nonzero()[0].tolist():
             self.reset_infos[env] = infos[env]
 
@@ -284,10 +285,14 @@ def _copied(obs: Any) -> Any:
     return obs.copy() if type(obs) is np.ndarray else copy.deepcopy(obs)
 
 
+def _arrays(obs: Any, space: spaces.Space) -> list[Any]:
+    return [*taken_apart(space, obs, "The vector env's observation")]
+
+
 def _row(obs: Any, env: int) -> Any:
-    if type(obs) is np.ndarray:
-        return obs[env]
-    return without_key({key: values[env] for key, values in by_key(obs).items()})
+    if isinstance(obs, dict):
+        return {key: _row(values, env) for key, values in obs.items()}
+    return tuple(_row(values, env) for values in obs) if isinstance(obs, tuple) else obs[env]
 
 
 def _per_env(infos: dict[str, Any] | Infos, n_envs: int) -> Infos:

@@ -14,10 +14,16 @@ from stable_baselines3.common.callbacks import (
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.type_aliases import (
+    MaybeCallback,
+    RolloutReturn,
+    TrainFreq,
+    TrainFrequencyUnit,
+)
 from stable_baselines3.common.utils import should_collect_more_steps
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_extras._acting.env_wrappers import normalizes_inside, turns_images
 from sb3_extras._acting.vector_env import adapter_of
 from sb3_extras._base.collecting import Collecting
 from sb3_extras._checks import is_library_code
@@ -28,6 +34,29 @@ _OUTCOME = ("buffer_actions", "new_obs", "rewards", "dones", "infos")  # Among S
 
 
 class Rollouts(Collecting):
+    # What an export of the model's file must know of its env. Files of 0.1 do not say.
+    _env_normalized_inside: bool | None = None
+    _env_turned_images: bool | None = None
+
+    def _setup_collecting(self) -> None:
+        super()._setup_collecting()
+        if self.env is not None:
+            self._env_turned_images = turns_images(self.env)
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        if self.env is not None:
+            self._env_normalized_inside = normalizes_inside(self.env)
+        return super()._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+        )
+
     def collect_rollouts(
         self,
         env: VecEnv,

@@ -5,11 +5,10 @@ import re
 import textwrap
 import zlib
 
-from stable_baselines3.common.vec_env import VecNormalize
-
 from sb3_extras._base.algorithm import ExtrasAlgorithm
 from sb3_extras._export.c_policy import action_layout, layout, write_policy
 from sb3_extras._export.c_support import acting_network
+from sb3_extras._export.env_normalizers import GivenNormalizer
 from sb3_extras._export.sources import read_sources
 from sb3_extras._saving.files import Target, replacing
 from sb3_extras._spaces import ActionFormat
@@ -22,23 +21,33 @@ _HEADER = """\
  * {name}_act reads these floats, in the env's units:
 {parts}
  * It writes these:
-{action_parts}
+{action_parts}{masks[comment]}
  * It keeps no state, and puts {n_working} floats on the stack.
  */
 #ifndef {guard}
 #define {guard}
 
-#include <math.h>
+#include <math.h>{masks[include]}
 
-enum {{ {name}_observation_size = {n_observations}, {name}_action_size = {n_actions} }};
+enum {{ {name}_observation_size = {n_observations}, {name}_action_size = {n_actions} }};\
+{masks[size]}
 
-static inline void {name}_act(const float *observation, float *action)
+static inline void {name}_act(const float *observation, {masks[parameter]}float *action)
 {{
 {code}
 }}
 
 #endif
 """
+_OF_MASKS = {
+    "comment": (
+        "\n * `action_masks` has {count} flags, one per choice and true if that is legal, with the"
+        "\n * discrete entries side by side. An entry that has no legal choice becomes NaN."
+    ),
+    "include": "\n#include <stdbool.h>",
+    "size": "\nenum {{ {name}_mask_size = {count} }};",
+    "parameter": "const bool *action_masks, ",
+}
 
 
 def export_c(
@@ -46,40 +55,49 @@ def export_c(
     path: Target,
     name: str = DEFAULT_NAME,
     *,
-    vec_normalize: VecNormalize | str | os.PathLike[str] | None = None,
+    vec_normalize: GivenNormalizer = None,
+    action_masks: bool | None = None,
 ) -> None:
     """Write `predict(deterministic=True)` as one C99 header, which needs only libm.
 
-    It defines `void NAME_act(const float *observation, float *action)`, with the model's normaliser
-    and the rescaling of actions inside. The parts of a Dict or Tuple follow each other in the
-    space's order, and a discrete value is one float. Images, your own modules or overrides, hooks
-    and non-finite weights raise a `ValueError`, and nothing is written.
+    It defines `void NAME_act(const float *observation, float *action)`, with the model's
+    normaliser, its env's and the rescaling of actions inside. The parts of a Dict or Tuple follow
+    each other in the space's order, and a discrete value is one float. Images, your own modules or
+    overrides, hooks and non-finite weights raise a `ValueError`, and nothing is written.
 
     :param model: one of our models, its file, or the file of a stock DQN, TD3 or DDPG.
     :param path: the header, or a binary file object. A name without a suffix gets ".h".
     :param name: what the header's identifiers start with.
-    :param vec_normalize: a `VecNormalize` or its file, to go in front of the policy.
+    :param vec_normalize: a `VecNormalize` or its file, to go in front of the policy. By default
+        the model's own, and `False` leaves out the env's normaliser.
+    :param action_masks: whether the function takes `const bool *action_masks` before `action`. By
+        default, if the model was trained with masks or its env has them.
     """
     if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):
         raise ValueError(
             "name must be a C identifier: an ASCII letter, and then letters, digits or "
             f"underscores, not {name!r}"
         )
-    model, wrapper = read_sources("export_c", model, vec_normalize)
-    body = write_policy(acting_network(model), wrapper)
+    model, steps, takes_masks = read_sources("export_c", model, vec_normalize, action_masks)
+    body = write_policy(acting_network(model), steps, takes_masks)
     places, code = layout(model.policy.observation_space), body.text()
     actions = ActionFormat(model.policy.action_space)
     header = _HEADER.format(
         name=name,
         # With the checksum, two policies of one name clash, and neither hides the other.
         guard=f"SB3_EXTRAS_{name}_{zlib.crc32(code.encode()):08X}",
-        parts="\n".join(_described("observation", *each) for each in places.items()),
+        parts="\n".join(_described("observation", *each) for each in places.items() if each[1]),
         action_parts="\n".join(
             _described("action", ".".join(map(str, part.path)) or None, place)
             for part, place in action_layout(actions)
+            if place
         ),
         n_observations=sum(map(len, places.values())),
         n_actions=actions.size,
+        masks={
+            place: text.format(name=name, count=actions.n_choices) if takes_masks else ""
+            for place, text in _OF_MASKS.items()
+        },
         n_working=body.working_floats,
         code=textwrap.indent(code, "    "),
     )

@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
-from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.dqn.policies import QNetwork
 from torch import nn
 
 from sb3_extras._export.c_code import Body, NotExportableError, Vector, clamped
 from sb3_extras._export.c_layers import write_layer, write_softmax
-from sb3_extras._export.sources import moments_by_key
+from sb3_extras._export.env_normalizers import Standardization
 from sb3_extras._networks.normalizer import CLIP, NormalizedExtractor, RunningMoments
 from sb3_extras._spaces import ActionFormat, MixedFormat, Part, by_key
 from sb3_extras.acoff._networks import Actor
@@ -39,9 +38,9 @@ def action_layout(actions: ActionFormat) -> list[tuple[Part, range]]:
     return places
 
 
-def write_policy(network: Any, wrapper: VecNormalize | None) -> Body:
+def write_policy(network: Any, steps: list[Standardization], takes_masks: bool) -> Body:
     body, actions = Body(), ActionFormat(network.action_space)
-    features = _features(body, network.observation_space, network.features_extractor, wrapper)
+    features = _features(body, network.observation_space, network.features_extractor, steps)
     needed = actions.n_amounts + actions.n_choices
     if isinstance(network, QNetwork):
         outputs = _q_values(body, network, features, needed)
@@ -52,13 +51,16 @@ def write_policy(network: Any, wrapper: VecNormalize | None) -> Body:
         _sized(outputs, needed, needed + actions.n_amounts)
         if actions.n_amounts:
             body.update(Vector(outputs.name, actions.n_amounts), "tanhf(x)")
-    first_score = outputs.size - actions.n_choices
+    first_choice = 0
     for (_, each, columns), place in action_layout(actions):
+        if not each.size:
+            continue
         if each.continuous:
             _scale(body, outputs, columns.start, each, place)
         else:
-            _choose(body, outputs, first_score, each, place)
-            first_score += each.n_choices
+            scores = f"{outputs.name} + {outputs.size - actions.n_choices}"
+            _choose(body, scores, takes_masks, first_choice, each, place)
+            first_choice += each.n_choices
     return body
 
 
@@ -84,10 +86,9 @@ def _flattened_keys(extractor: nn.Module) -> list[str | None]:
 
 
 def _features(
-    body: Body, space: spaces.Space, extractor: nn.Module, wrapper: VecNormalize | None
+    body: Body, space: spaces.Space, extractor: nn.Module, steps: list[Standardization]
 ) -> Vector:
     parts, places = by_key(space), layout(space)
-    outer = moments_by_key(wrapper, parts) if wrapper else {}
     own: dict[str | None, RunningMoments] = {}
     if isinstance(extractor, NormalizedExtractor):
         own, extractor = extractor.normalizer.by_key, extractor.extractor
@@ -97,19 +98,21 @@ def _features(
         part, place = parts[key], places[key]
         if isinstance(part, spaces.Discrete | spaces.MultiDiscrete):
             counts = np.ravel(part.n if isinstance(part, spaces.Discrete) else part.nvec).tolist()
-            for index, count in zip(place, counts, strict=True):
+            for index, start, count in zip(place, np.ravel(part.start), counts, strict=True):
+                _check_exact(int(start), int(start) + count - 1, "observations")
                 # Comparing, unlike indexing, is safe whatever the observation holds.
-                is_chosen = f"truncf(observation[{index}]) == (float)i"
+                is_chosen = f"truncf(observation[{index}]) == (float)({start} + i)"
                 body.loop(count, f"{features.name}[{first} + i] = {is_chosen} ? 1.0f : 0.0f;")
                 first += count
             continue
+        if not place:
+            continue
         lines = [f"float x = observation[{place.start} + i];"]
-        if wrapper and key in outer:
-            mean = body.constant("vec_normalize_mean", outer[key].mean, double=True)
-            deviations = np.sqrt(outer[key].var + wrapper.epsilon)
-            std = body.constant("vec_normalize_std", deviations, double=True)
+        for step in (step for step in steps if step.key == key):
+            mean = body.constant("env_mean", step.mean, double=True)
+            std = body.constant("env_std", step.std, double=True)
             lines.append(f"x = (float)(((double)x - {mean}[i]) / {std}[i]);")
-            lines.append(f"x = {clamped('x', -wrapper.clip_obs, wrapper.clip_obs)};")
+            lines.append(f"x = {clamped('x', -step.clip, step.clip)};")
         if key in own:
             labels = ("normalizer_center", "normalizer_rest", "normalizer_scale")
             center, rest, scale = map(body.constant, labels, own[key]._terms(torch.device("cpu")))
@@ -153,31 +156,45 @@ def _q_values(body: Body, network: QNetwork, features: Vector, n_actions: int) -
 
 def _scale(body: Body, outputs: Vector, first: int, actions: ActionFormat, place: range) -> None:
     """`ActionFormat.to_env`, in the same precision and order so that it rounds alike."""
+    if actions.rounds:
+        _check_exact(int(actions._low.min()), int(actions._high.max()), "actions")
     low = body.constant("action_low", actions._low)
     high = body.constant("action_high", actions._high)
     double = actions._width.dtype == np.float64
     width = body.constant("action_width", actions._width, double)
     kind = "(double)" if double else ""
+    offset = f"{kind}share * {width}[i]"
+    if actions.rounds:
+        offset = f"(share < 0.0f ? 0.0 : floor({offset}))"
     body.loop(
         actions.size,
         f"const float share = 0.5f * ({outputs.name}[{first} + i] + 1.0f);",
-        f"const float x = (float)({kind}{low}[i] + {kind}share * {width}[i]);",
+        f"const float x = (float)({kind}{low}[i] + {offset});",
         f"action[{place.start} + i] = x > {high}[i] ? {high}[i] : x;",
     )
 
 
-def _choose(body: Body, scores: Vector, first: int, actions: ActionFormat, place: range) -> None:
-    """Of equal scores the first wins, as in torch."""
+def _check_exact(first: int, last: int, what: str) -> None:
+    if max(-first, last) > _LARGEST_EXACT_INTEGER:
+        raise NotExportableError(f"a float cannot hold each of the {what} from {first} to {last}")
+
+
+def _choose(
+    body: Body, scores: str, takes_masks: bool, first: int, actions: ActionFormat, place: range
+) -> None:
+    """`first` is its first choice among all. Of equal scores the first wins, as in torch."""
     starts, counts = actions.start.tolist(), actions.choices.tolist()
     for index, start, count in zip(place, starts, counts, strict=True):
-        if max(-start, start + count - 1) > _LARGEST_EXACT_INTEGER:
-            raise NotExportableError(f"a float cannot hold each of {count} actions from {start} on")
+        _check_exact(start, start + count - 1, "actions")
+        is_better = "best < 0 || scores[j] > scores[best]"
+        if takes_masks:
+            is_better = f"action_masks[{first} + j] && ({is_better})"
         body.statements += [
             "{",
-            f"    const float *scores = {scores.name} + {first};",
-            "    long best = 0;",
-            f"    for (long j = 1; j < {count}; ++j) {{ if (scores[j] > scores[best]) best = j; }}",
-            f"    action[{index}] = (float)({start} + best);",
+            f"    const float *scores = {scores} + {first};",
+            "    long best = -1;",
+            f"    for (long j = 0; j < {count}; ++j) {{ if ({is_better}) best = j; }}",
+            f"    action[{index}] = best < 0 ? NAN : (float)({start} + best);",
             "}",
         ]
         first += count

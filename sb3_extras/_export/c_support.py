@@ -6,15 +6,15 @@ from stable_baselines3.td3.policies import Actor as TD3Actor
 from torch import nn
 
 from sb3_extras._base.algorithm import ExtrasAlgorithm
-from sb3_extras._checks import is_unchanged
 from sb3_extras._export.c_code import NotExportableError
+from sb3_extras._export.sources import first_override
 from sb3_extras._spaces import by_key
 from sb3_extras._tape.support import has_hooks, users_code
 from sb3_extras.acoff._networks import Actor
 from sb3_extras.per_dqn._networks import RainbowQNetwork
 
 _PREDICTING = ("predict", "_predict", "_predict_masked")
-_ON_THE_WAY = (*_PREDICTING, "forward", "obs_to_tensor", "unscale_action")
+_ON_THE_WAY = (*_PREDICTING, "forward", "extract_features", "obs_to_tensor", "unscale_action")
 
 
 def acting_network(model: ExtrasAlgorithm) -> nn.Module:
@@ -29,9 +29,8 @@ def acting_network(model: ExtrasAlgorithm) -> nn.Module:
     if type(network) not in (Actor, TD3Actor, QNetwork, RainbowQNetwork):
         raise NotExportableError(f"{type(network).__name__} is not one of the built-in networks")
     for owner, names in ((model, _PREDICTING), (policy, _ON_THE_WAY), (network, _ON_THE_WAY)):
-        for name in names:
-            if hasattr(owner, name) and not is_unchanged(getattr(owner, name), owner):
-                raise NotExportableError(f"`{name}` of {type(owner).__name__} is overridden")
+        if override := first_override(owner, names):
+            raise NotExportableError(override)
     if reason := users_code(network.modules(), {}):
         raise NotExportableError(reason)
     if has_hooks([]):

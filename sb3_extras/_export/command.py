@@ -20,14 +20,24 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="default: MODEL.onnx or MODEL.h"
     )
-    parser.add_argument(
+    normalizer = parser.add_mutually_exclusive_group()
+    normalizer.add_argument(
         "--vec-normalize", type=Path, metavar="FILE", help="put a saved VecNormalize in the export"
+    )
+    normalizer.add_argument(
+        "--no-vec-normalize",
+        action="store_const",
+        const=False,
+        dest="vec_normalize",
+        help="take observations that the env's normaliser has already changed",
     )
     parser.add_argument(
         "--channels-last", action="store_true", help="ONNX: take images as height, width, channels"
     )
     parser.add_argument(
-        "--action-masks", action="store_true", help="ONNX: add an input for action masks"
+        "--action-masks",
+        action=argparse.BooleanOptionalAction,
+        help="take action masks; default: if the model was trained with them",
     )
     parser.add_argument("--name", help=f"C: the function is NAME_act; default: {DEFAULT_NAME}")
     return parser
@@ -38,9 +48,8 @@ def main(arguments: list[str]) -> None:
     given = parser.parse_args(arguments)
     if given.format == "onnx" and given.name is not None:
         parser.error("--name names a C function, so it needs --format c")
-    if given.format == "c" and (given.channels_last or given.action_masks):
-        option = "--channels-last" if given.channels_last else "--action-masks"
-        parser.error(f"{option} needs --format onnx: a C header takes neither images nor masks")
+    if given.format == "c" and given.channels_last:
+        parser.error("--channels-last needs --format onnx: a C header takes no images")
     suffix = _SUFFIXES[given.format]
     output = given.output or Path(str(given.model).removesuffix(".zip") + suffix)
     if output.suffix != suffix:  # This also keeps a slip from replacing the model.
@@ -49,18 +58,13 @@ def main(arguments: list[str]) -> None:
         )
     # It only reports that torchvision, which no policy needs, is not installed.
     logging.getLogger("torch.onnx._internal.exporter._registration").setLevel(logging.ERROR)
+    options = {"vec_normalize": given.vec_normalize, "action_masks": given.action_masks}
     try:
         if given.format == "c":
             name = DEFAULT_NAME if given.name is None else given.name
-            export_c(given.model, output, name, vec_normalize=given.vec_normalize)
+            export_c(given.model, output, name, **options)
         else:
-            export_onnx(
-                given.model,
-                output,
-                vec_normalize=given.vec_normalize,
-                channels_last=given.channels_last,
-                action_masks=given.action_masks,
-            )
+            export_onnx(given.model, output, channels_last=given.channels_last, **options)
     except (OSError, ValueError) as error:
         parser.error(str(error))
     print(f"Wrote {output}")

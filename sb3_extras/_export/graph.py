@@ -5,23 +5,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor, nn
 
-from sb3_extras._export.sources import moments_by_key
-from sb3_extras._networks.policy import ExtrasPolicy
-from sb3_extras._spaces import ActionFormat, MixedFormat, by_key, paths_of
+from sb3_extras._export.env_normalizers import Standardization
+from sb3_extras._spaces import ActionFormat, MixedFormat, by_key, env_parts, paths_of
 
 _EXAMPLE_BATCH = 2  # Torch would take a batch of 1 for a constant.
 
 
-class _VecNormalization(nn.Module):
-    def __init__(self, wrapper: VecNormalize, moments: Any) -> None:
+class _Standardize(nn.Module):
+    def __init__(self, step: Standardization) -> None:
         super().__init__()
-        self.clip = float(wrapper.clip_obs)
-        self.mean = nn.Buffer(torch.tensor(moments.mean))
-        self.std = nn.Buffer(torch.tensor(np.sqrt(moments.var + wrapper.epsilon)))
+        self.clip = float(step.clip)
+        self.mean, self.std = nn.Buffer(torch.tensor(step.mean)), nn.Buffer(torch.tensor(step.std))
 
     def forward(self, values: Tensor) -> Tensor:
         return ((values.double() - self.mean) / self.std).float().clamp(-self.clip, self.clip)
@@ -29,7 +25,16 @@ class _VecNormalization(nn.Module):
 
 class _ChannelsFirst(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
-        return images.permute(0, 3, 1, 2)
+        return images.movedim(-1, -3)
+
+
+class _Reshape(nn.Module):
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.shape = shape
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values.reshape(values.shape[0], *self.shape)
 
 
 class _EnvActions(nn.Module):
@@ -38,6 +43,7 @@ class _EnvActions(nn.Module):
     def __init__(self, actions: ActionFormat) -> None:
         super().__init__()
         self.shape, self.size, self.continuous = actions.shape, actions.size, actions.continuous
+        self.rounds = actions.rounds
         self.dtype = torch.from_numpy(np.zeros(0, actions.dtype)).dtype
         if self.continuous:
             self.low = nn.Buffer(torch.tensor(actions._low))
@@ -47,12 +53,14 @@ class _EnvActions(nn.Module):
             self.start = nn.Buffer(torch.tensor(actions.start))
 
     def forward(self, actions: Tensor) -> Tensor:
-        actions = actions.reshape(-1, self.size)
+        actions = actions.reshape(actions.shape[0], self.size)
         if self.continuous:
-            actions = torch.minimum(self.low + 0.5 * (actions + 1.0) * self.width, self.high)
+            offsets = 0.5 * (actions + 1.0) * self.width
+            offsets = offsets.floor().clamp(min=0) if self.rounds else offsets
+            actions = torch.minimum(self.low + offsets, self.high)
         else:
             actions = actions + self.start
-        return actions.to(self.dtype).reshape(-1, *self.shape)
+        return actions.to(self.dtype).reshape(actions.shape[0], *self.shape)
 
 
 class _EnvParts(nn.Module):
@@ -74,14 +82,11 @@ class DeployedPolicy(nn.Module):
     """Takes a list of tensors like `examples`: one per observation key, then any masks."""
 
     def __init__(
-        self, policy: Any, wrapper: VecNormalize | None, channels_last: bool, action_masks: bool
+        self, policy: Any, steps: list[Standardization], turned: list[Any], action_masks: bool
     ) -> None:
+        """:param turned: the keys of the images that come with their first axis last."""
         super().__init__()
         parts, actions = by_key(policy.observation_space), ActionFormat(policy.action_space)
-        if channels_last and not any(map(is_image_space, parts.values())):
-            raise ValueError(f"channels_last has no image to work on in {policy.observation_space}")
-        if action_masks and not (actions.n_choices and isinstance(policy, ExtrasPolicy)):
-            raise ValueError("action_masks needs discrete actions and one of sb3_extras' policies")
         self.policy = copy.deepcopy(policy).cpu()  # The model's own keeps its device and its mode.
         self.to_env = _EnvParts(actions) if type(actions) is MixedFormat else _EnvActions(actions)
         self.keys, self.masked = list(parts), action_masks
@@ -89,16 +94,20 @@ class DeployedPolicy(nn.Module):
         self.names = ["observation" if key is None else key for key in parts]
         self.preparations = nn.ModuleList()
         self.examples: list[Tensor] = []
-        moments = moments_by_key(wrapper, parts) if wrapper else {}
+        as_in_env = env_parts(policy.observation_space)
         for key, part in parts.items():
+            own = as_in_env[key]
             shape, dtype, preparation = part.shape, part.dtype, nn.Sequential()
-            if wrapper and key in moments:
-                preparation.append(_VecNormalization(wrapper, moments[key]))
-            if channels_last and is_image_space(part):
-                shape = (*shape[1:], shape[0])
+            if len(own.shape) != len(shape):
+                preparation.append(_Reshape(shape))
+                shape = own.shape
+            if key in turned:
+                shape = (*shape[:-3], *shape[-2:], shape[-3])
                 preparation.append(_ChannelsFirst())
+            preparation.extend(_Standardize(step) for step in steps if step.key == key)
             self.preparations.append(preparation)
-            self.examples.append(torch.from_numpy(np.zeros((_EXAMPLE_BATCH, *shape), dtype)))
+            example = np.zeros((_EXAMPLE_BATCH, *shape), dtype) + getattr(own, "start", 0)
+            self.examples.append(torch.from_numpy(example.astype(dtype)))
         if action_masks:
             self.names.append(self.unused_name("action_masks"))
             self.examples.append(torch.ones(_EXAMPLE_BATCH, actions.n_choices, dtype=torch.bool))

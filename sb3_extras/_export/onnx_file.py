@@ -6,11 +6,12 @@ import warnings
 from typing import Any
 
 import torch
-from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extras._base.algorithm import ExtrasAlgorithm
+from sb3_extras._export.env_normalizers import GivenNormalizer
+from sb3_extras._export.frames import keys_to_turn
 from sb3_extras._export.graph import DeployedPolicy
-from sb3_extras._export.sources import read_sources
+from sb3_extras._export.sources import first_override, read_sources
 from sb3_extras._saving.files import Target, replacing
 
 _OPSET = 18
@@ -20,27 +21,44 @@ def export_onnx(
     model: ExtrasAlgorithm | str | os.PathLike[str],
     path: Target,
     *,
-    vec_normalize: VecNormalize | str | os.PathLike[str] | None = None,
+    vec_normalize: GivenNormalizer = None,
     channels_last: bool = False,
-    action_masks: bool = False,
+    action_masks: bool | None = None,
 ) -> None:
     """Write `predict(deterministic=True)` as an ONNX graph for batches of any size.
 
     Its input is "observation", or one input per key of a Dict, and its output is "action", or
-    one such as "action.mode" per part of a mixed action. The model's normaliser and the rescaling
-    of actions are inside the graph.
+    one such as "action.mode" per part of a mixed action. The model's normaliser, its env's and the
+    rescaling of actions are inside the graph.
 
     :param model: one of our models, its file, or the file of a stock DQN, TD3 or DDPG.
     :param path: the file, or a binary file object. A name without a suffix gets ".onnx".
-    :param vec_normalize: a `VecNormalize` or its file, to go in front of the policy.
+    :param vec_normalize: a `VecNormalize` or its file, to go in front of the policy. By default
+        the model's own, and `False` leaves out the env's normaliser.
     :param channels_last: take images as (batch, height, width, channels), as most envs give them.
-    :param action_masks: add a boolean input "action_masks", as `predict` has.
+    :param action_masks: whether there is a boolean input "action_masks", as `predict` has. By
+        default, if the model was trained with masks or its env has them.
     """
     _require_onnx()
-    model, wrapper = read_sources("export_onnx", model, vec_normalize)
-    graph = _trace(DeployedPolicy(model.policy, wrapper, channels_last, action_masks))
+    model, steps, takes_masks = read_sources("export_onnx", model, vec_normalize, action_masks)
+    _refuse_overrides(model)
+    turned = keys_to_turn(model) if channels_last else []
+    graph = _trace(DeployedPolicy(model.policy, steps, turned, takes_masks))
     with replacing(path, "onnx") as file:
         file.write(graph.SerializeToString())
+
+
+def _refuse_overrides(model: ExtrasAlgorithm) -> None:
+    """These work on arrays, around the part of `predict` that can be traced."""
+    around = ("predict", "obs_to_tensor", "unscale_action")
+    advice = "Move that code into the policy's `_predict`"
+    if override := first_override(model.policy, around):
+        raise ValueError(f"{override}, and the graph would act without it. {advice}.")
+    if override := first_override(model, ("predict",)):
+        raise ValueError(
+            f"{override}, and the graph would act without it. {advice}. If it changes no action, "
+            "export the model's file, which the built-in class reads."
+        )
 
 
 def _require_onnx() -> None:

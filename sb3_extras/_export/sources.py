@@ -1,23 +1,31 @@
-"""What every export starts from: a model and maybe a VecNormalize, or their files."""
+"""What every export starts from: a model or its file, and what stands between it and the env."""
 
 import os
-import pickle
-import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
-from stable_baselines3.common.vec_env import VecNormalize
-
+from sb3_extras._acting.collector import has_masks
 from sb3_extras._algorithms import LOADERS
 from sb3_extras._base.algorithm import ExtrasAlgorithm
+from sb3_extras._checks import check_choice, is_unchanged
+from sb3_extras._export.env_normalizers import GivenNormalizer, Standardization, standardizations
+from sb3_extras._networks.policy import ExtrasPolicy
 from sb3_extras._saving import model_file
 from sb3_extras._saving.files import reading
+
+
+class Sources(NamedTuple):
+    model: ExtrasAlgorithm
+    standardizations: list[Standardization]
+    takes_masks: bool
 
 
 def read_sources(
     caller: str,
     model: ExtrasAlgorithm | str | os.PathLike[str],
-    vec_normalize: VecNormalize | str | os.PathLike[str] | None,
-) -> tuple[ExtrasAlgorithm, VecNormalize | None]:
+    vec_normalize: GivenNormalizer,
+    action_masks: bool | None,
+) -> Sources:
+    check_choice("action_masks", action_masks, (None, True, False))
     if isinstance(model, str | os.PathLike):
         model = _load_model(model)
     if not isinstance(model, ExtrasAlgorithm):
@@ -25,28 +33,20 @@ def read_sources(
             f"{caller} takes a model of sb3_extras or its file, not a {type(model).__name__}. "
             "For a stock DQN, TD3 or DDPG, pass the file."
         )
-    if vec_normalize is not None and not isinstance(vec_normalize, VecNormalize):
-        vec_normalize = _load_vec_normalize(vec_normalize)
-    if vec_normalize is None and model.trained_under_vec_normalize:
-        warnings.warn(
-            "The model was trained under a VecNormalize, which is not in the export. For one "
-            "that takes raw observations, pass it as vec_normalize (--vec-normalize).",
-            stacklevel=3,
-        )
-    return model, vec_normalize
+    can_mask = model._actions.n_choices > 0 and isinstance(model.policy, ExtrasPolicy)
+    if action_masks is None:
+        env_has_them = can_mask and model.env is not None and has_masks(model.env)
+        action_masks = model.trained_with_masks or env_has_them
+    if action_masks and not can_mask:
+        raise ValueError("action_masks needs discrete actions and one of sb3_extras' policies")
+    return Sources(model, standardizations(model, vec_normalize), action_masks)
 
 
-def moments_by_key(wrapper: VecNormalize, parts: dict[Any, Any]) -> dict[Any, Any]:
-    if not wrapper.norm_obs:
-        return {}
-    moments: Any = wrapper.obs_rms if isinstance(wrapper.obs_rms, dict) else {None: wrapper.obs_rms}
-    for key, each in moments.items():
-        if key not in parts or each.mean.shape != parts[key].shape:
-            raise ValueError(
-                f"The VecNormalize is for {wrapper.observation_space}, which is not what the model "
-                "takes. It is another run's, or a wrapper such as VecFrameStack came after it."
-            )
-    return moments
+def first_override(owner: Any, names: tuple[str, ...]) -> str | None:
+    for name in names:
+        if hasattr(owner, name) and not is_unchanged(getattr(owner, name), owner):
+            return f"`{name}` of {type(owner).__name__} is overridden"
+    return None
 
 
 def _load_model(path: str | os.PathLike[str]) -> ExtrasAlgorithm:
@@ -57,14 +57,3 @@ def _load_model(path: str | os.PathLike[str]) -> ExtrasAlgorithm:
     # The buffer plays no part, and HER's could not be built without an env.
     no_buffer: dict[str, Any] = {"replay_buffer_class": None, "replay_buffer_kwargs": {}}
     return LOADERS[saved_by].load(path, device="cpu", custom_objects=no_buffer)
-
-
-def _load_vec_normalize(path: str | os.PathLike[str]) -> VecNormalize:
-    with open(path, "rb") as file:
-        try:
-            wrapper = pickle.load(file)
-        except (pickle.UnpicklingError, EOFError) as error:
-            raise ValueError(f"{path} is truncated, or is not a saved VecNormalize") from error
-    if not isinstance(wrapper, VecNormalize):
-        raise ValueError(f"{path} holds a {type(wrapper).__name__}, not a VecNormalize")
-    return wrapper

@@ -17,6 +17,7 @@ from stable_baselines3.common.noise import (
 from stable_baselines3.common.torch_layers import FlattenExtractor, NatureCNN
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+from sb3_extras._acting.lean_vec_env import dummy_vec_env
 from sb3_extras._benchmark.algorithms import CLASSES, is_stock
 from sb3_extras._benchmark.envs import make_env
 from sb3_extras._benchmark.results import Run
@@ -43,7 +44,7 @@ def make_training_env(run: Run, max_episode_steps: int | None = None) -> VecEnv:
             return env
         return gym.wrappers.TransformReward(env, lambda reward: float(reward) * factor)
 
-    env = make_vec_env(make_one, settings.get("n_envs", 1), run.seed)
+    env = make_vec_env(make_one, settings.get("n_envs", 1), run.seed, vec_env_cls=_dummy)
     normalize = settings.get("normalize", False)
     if normalize is False:
         return env
@@ -51,6 +52,10 @@ def make_training_env(run: Run, max_episode_steps: int | None = None) -> VecEnv:
     if "gamma" in settings:
         options["gamma"] = settings["gamma"]
     return VecNormalize(env, **options)
+
+
+def _dummy(makers: list[Callable[[], gym.Env]]) -> VecEnv:
+    return dummy_vec_env([make() for make in makers])
 
 
 def make_model(run: Run, env: VecEnv) -> BaseAlgorithm:
