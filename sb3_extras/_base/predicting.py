@@ -1,14 +1,19 @@
-"""The part of the base class that answers `predict` for one observation by a tape."""
+"""The part of the base class that readies the tapes for a run, and answers `predict` by one."""
 
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.type_aliases import MaybeCallback
 from torch import Tensor, nn
 
 from sb3_extras._base.diagnosing import Diagnosing
+from sb3_extras._base.rehearsal import rehearse
 from sb3_extras._checks import is_unchanged
 from sb3_extras._learning.single import SinglePredictor
+from sb3_extras._networks.layers import lock_of
 from sb3_extras._networks.policy import ExtrasPolicy
 from sb3_extras._networks.predictor import Predictor, refuse_unfit
 
@@ -39,6 +44,23 @@ class Predicting(Diagnosing):
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_single", "_methods_seen"]
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        last_step, callback = super()._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+        )
+        with lock_of(self.policy), torch.inference_mode(False):
+            rehearse(self, last_step)
+        for backend in (self._backend, self._inference.backend):
+            backend.look_again()  # A callback is about to start, and may restore a checkpoint.
+        return last_step, callback
 
     def _predict(
         self, observation: Any, state: Any, episode_start: Any, deterministic: bool, masks: Any

@@ -3,32 +3,37 @@
 import contextlib
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from sb3_extras._base.live_settings import LiveSettings
 from sb3_extras._base.statistics import Statistics
 from sb3_extras._checks import Clip, schedule_of
 from sb3_extras._learning.backend import Backend, Job
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.feed import Feed, Noise
+from sb3_extras._learning.inference import Inference
 from sb3_extras._learning.losses import weighted_mean
 from sb3_extras._learning.randomness import torch_seeded_from
 from sb3_extras._learning.steps import NotFinite
 from sb3_extras._learning.updater import Logged, Metrics, Outcome, Updater
+from sb3_extras._learning.users_code import has_overrides, is_users_callback
+from sb3_extras._networks.layers import lock_of
 from sb3_extras._networks.norms import batch_norms, fitting_batches, normed_weights, to_unit_length
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._replay.setup import DEFAULT_BETA
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._spaces import ActionFormat
 
+_STEPS_BETWEEN_LOOKS = 256  # Env steps and updates, while none of the user's code runs.
 _RATES = ("learning_rate", "qf_learning_rate", "log_std_learning_rate")
 
 
@@ -53,6 +58,7 @@ class Training(Statistics):
     _actions: ActionFormat
     _generator: np.random.Generator
     _latest_errors: np.ndarray
+    _inference: Inference
     _next_diagnosis = 0
 
     def _optimizers(self) -> dict[str, Optimizer]:
@@ -105,27 +111,55 @@ class Training(Statistics):
     def _setup_training(self) -> None:
         self._backend = Backend(type(self).__name__, announces=True)
         self._updater, self._feed = Updater(self._backend), Feed(self._actions)
+        self._live_settings = LiveSettings(vars(self), sorted({*self._clip_parts.values()}))
         if "_logger" not in vars(self):  # For a `train` before `learn`, which replaces it.
             self._logger = Logger(None, [])
 
     def _excluded_save_params(self) -> list[str]:
-        derived = "_updater", "_feed", "_rates_seen", "_latest_errors"
+        derived = "_updater", "_feed", "_rates_seen", "_latest_errors", "_live_settings"
         return [*super()._excluded_save_params(), *derived]
 
     @property
     def active_backend(self) -> str:
         """Which update runs at present: "fused" or "torch"."""
-        return "fused" if self._fuses() else "torch"
+        with lock_of(self.policy):
+            self._backend.look_again()
+            return "fused" if self._fuses() else "torch"
 
     def _job(self) -> Job:
         aliases = [getattr(self, name) for name in self._aliases]
         networks = [*self.policy.children(), *(a for a in aliases if isinstance(a, nn.Module))]
         methods = {name: getattr(self, name) for name in (*self._losses, "_update")}
-        return Job(self.backend, self.policy, networks, [*self._optimizers().values()], methods)
+        optimizers = [*self._optimizers().values()]
+        return Job(self.backend, self.policy, networks, optimizers, methods, (type(self),))
 
     def _fuses(self) -> bool:
         shared = self.backend, self.policy, self._generator, self._optimizers(), self._update
         return self._backend.fuses((shared, self._settings(), not self.bc_coef), self._job)
+
+    @contextlib.contextmanager
+    def _tapes_in_use(self, callback: MaybeCallback) -> Iterator[None]:
+        """For a run. Each step looks at what they rest on only if the user's code runs between."""
+        buffer = vars(self).get("replay_buffer")
+        parts = self.policy, buffer, self.action_noise, *self._optimizers().values()
+        backends = self._backend, self._inference.backend
+        self._fuses()
+        if not (self._backend.users_code or is_users_callback(callback)):
+            for backend in () if has_overrides([self, *parts]) else backends:
+                backend.period = self._period
+        try:
+            yield
+        finally:
+            for backend in backends:
+                backend.period = None
+                backend.look_again()
+        with lock_of(self.policy):
+            self._fuses()  # A setting that a callback changed last is no fault of the user's code.
+            for backend in backends:
+                backend.finish()
+
+    def _period(self) -> int:
+        return (self.num_timesteps // self.n_envs + self._n_updates) // _STEPS_BETWEEN_LOOKS
 
     def _setup_lr_schedule(self) -> None:
         self._own_schedules: dict[str, Schedule] = {}
@@ -186,21 +220,37 @@ class Training(Statistics):
         """Run a burst of updates on whichever backend is active."""
         if gradient_steps <= 0:
             return
+        if torch.is_inference_mode_enabled():  # What is made within it cannot be used outside.
+            with torch.inference_mode(False):
+                return Training.train(self, gradient_steps, batch_size)
+        self._live_settings.follow(vars(self), self.replay_buffer)
         optimizers = [*self._optimizers().values()]
         self._update_learning_rate(optimizers if len(optimizers) > 1 else optimizers[0])
         buffer, size = self._prepare_buffer(), batch_size or self.batch_size
-        if not self._fuses() and self._backend.has_modes:
-            self.policy.set_training_mode(True)
-        metrics = self._train_once(buffer, size)
+        with (lock := lock_of(self.policy)):
+            if not self._fuses() and self._backend.has_modes:
+                self.policy.set_training_mode(True)
+            metrics = self._train_once(buffer, size)
         if gradient_steps > 1:
-            rest = (self._train_once(buffer, size) for _ in range(gradient_steps - 1))
+            rest = (self._train_again(lock, buffer, size) for _ in range(gradient_steps - 1))
             metrics = _means(chain([metrics], rest))
         record = self.logger.record
         record("train/n_updates", self._n_updates, exclude="tensorboard")
         for name, value in metrics:
             record(name, value)
         if self._n_updates >= self._next_diagnosis:
-            self._diagnose()
+            with lock:
+                self._diagnose()
+
+    def _train_again(self, lock: Any, buffer: Any, batch_size: int) -> Logged:
+        """Between two updates, another thread may predict."""
+        with lock:
+            if self._backend.has_modes and not (self._backend.is_fused or self.policy.training):
+                self.policy.set_training_mode(True)
+            return self._train_once(buffer, batch_size)
+
+    def _note_masks(self, masks: Tensor) -> None:
+        raise NotImplementedError
 
     def _diagnose(self) -> None:
         raise NotImplementedError
@@ -209,6 +259,8 @@ class Training(Statistics):
         feed = self._feed
         feed.draw(buffer, batch_size, self._vec_normalize_env, self.gamma, self._generator)
         feed.add_noise(*self._draw_noise(batch_size))
+        if (masks := feed.batch.action_masks) is not None:
+            self._note_masks(masks)
         undo = self._fit_statistics(feed.batch)
         self._fit_atoms(feed.batch)
         self._n_updates += 1
@@ -236,7 +288,10 @@ class Training(Statistics):
             if outcome := self._updater.by_tape(update, batch, skipped, self._generator):
                 return outcome
             self.policy.set_training_mode(True)
+        self._backend.end_any_rehearsal()
         with contextlib.ExitStack() as stack:
+            if not torch.is_grad_enabled():
+                stack.enter_context(torch.enable_grad())
             for moments in self.policy.normalizer.by_key.values() if self._normalizes() else ():
                 stack.enter_context(moments.unchanging(self.device))
             return self._updater.by_torch(
@@ -250,8 +305,13 @@ class Training(Statistics):
 
     def _run_recorded(self, name: str, function: Callable[[], None]) -> None:
         """For a step beside the update that reads and writes the networks alone."""
-        if not self._fuses() or self._backend.run(name, function) is None:
-            function()
+        with lock_of(self.policy):
+            if not self._fuses() or self._backend.run(name, function) is None:
+                self._backend.end_any_rehearsal()
+                function()
+
+    def _update_target(self) -> None:
+        """For a class whose target follows outside `_update`, by `_run_recorded`."""
 
     def _diverged(self, cause: str) -> ValueError:
         return ValueError(

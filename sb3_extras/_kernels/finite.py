@@ -1,5 +1,6 @@
 """Finds NaNs and infinities. The networks see float32, in which a larger number is infinite too."""
 
+import functools
 import math
 from typing import Any
 
@@ -17,6 +18,12 @@ def _first_unfit(values: np.ndarray) -> int:
         if not abs(values[i]) <= _LARGEST_FLOAT32:
             return i
     return -1
+
+
+@functools.cache
+def compile_unfit_row() -> None:
+    for dtype in (np.float32, np.float64):
+        _first_unfit(np.zeros(1, dtype))
 
 
 def unfit_row(values: Any) -> int:

@@ -1,10 +1,11 @@
 """Chooses between a tape and torch for one job, and again whenever the model is changed."""
 
+import contextlib
 import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,8 +19,9 @@ from sb3_extras._learning.pacing import ThreadPacer
 from sb3_extras._learning.steps import Steps
 from sb3_extras._networks.layers import modes_kept
 from sb3_extras._tape import support
+from sb3_extras._tape.attributes import Reads
 from sb3_extras._tape.optimizers import is_plain_adam
-from sb3_extras._tape.recorder import Recording, Unrecordable, record
+from sb3_extras._tape.recorder import Recording, Unrecordable, plain_modes, record
 from sb3_extras._tape.tape import Tape
 from sb3_extras._tape.watch import Watch
 
@@ -30,6 +32,9 @@ _ONE_RECORDING_AT_A_TIME = threading.RLock()  # Each changes some of torch's glo
 _TIMED_REPLAYS = 200
 # Of whether the user's code still does the same. A prime keeps out of step with its periods.
 _FIRST_CHECK, _REPLAYS_BETWEEN_CHECKS = 16, 4001
+# A recording costs as much as hundreds of replays, so attributes may not keep changing this soon.
+_BRIEF_REPLAYS, _MOST_BRIEF_TAPES = 10, 3
+_REMEDY = 'Keep a number that changes in a tensor, and change it in place, or use backend="torch".'
 # Below this size of the largest job (about a 256x256 layer on 96 rows), moving data between two
 # cores costs what the second one gains.
 _LEAST_USEFUL_THREADS = 15
@@ -45,18 +50,27 @@ class Job(NamedTuple):
     networks: list[nn.Module]
     optimizers: list[Optimizer]
     methods: dict[str, Any]
+    holders: tuple[type, ...] = ()  # Besides modules, the classes whose attributes it may read.
+
+
+class _Rehearsed(Exception):
+    """Ends a rehearsal where the replay would begin."""
 
 
 @dataclass
 class _Recorded:
     function: Function
     tape: Tape
-    fingerprint: list[object] | None  # Kept for the user's code.
-    replays_until_check: int = _FIRST_CHECK
+    fingerprint: list[object] | None  # Kept for the user's code, as `reads` is.
+    reads: Reads
+    replays: int = 0
+    brief_forerunners: int = 0
 
 
 class Backend:
     """Call `fuses` before `run`, whenever other code has run since.
+
+    While `period` is set, `fuses` looks closely only once for each value that it gives.
 
     :param name: what it does, for messages.
     :param announces: whether a fall back to torch is logged.
@@ -75,6 +89,9 @@ class Backend:
         self.users_code: str | None = None
         self.has_modes = self.has_dropout = False
         self.pacer, self.steps = ThreadPacer(), Steps()
+        self.period: Callable[[], int] | None = None
+        self._period_seen: int | None = None
+        self._is_rehearsing = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the model must record tapes of its own."""
@@ -86,10 +103,20 @@ class Backend:
 
     def fuses(self, settings: object, job: Callable[[], Job]) -> bool:
         """`settings` holds whatever the recorded code reads, besides layers and optimizers."""
-        if settings != self._settings or self._watch is None or self._watch.changed():
+        watch, now = self._watch, self.period() if self.period else None
+        if (
+            settings != self._settings
+            or watch is None
+            or (watch.changed() if now is None or now != self._period_seen else watch.has_moved())
+        ):
             self._choose(job())
             self._settings = settings
+        self._period_seen = now
         return self.is_fused
+
+    def look_again(self) -> None:
+        """Makes the next `fuses` look closely."""
+        self._period_seen = None
 
     def _choose(self, job: Job) -> None:
         self._job, self._watch, self.is_fused = job, None, False
@@ -129,24 +156,73 @@ class Backend:
     def forget_tapes(self) -> None:
         self._tapes = {}
 
-    def _record(self, function: Function) -> Recording:
-        with _ONE_RECORDING_AT_A_TIME, modes_kept(self._modules):
+    def replace_inputs(self, pairs: list[tuple[Tensor, Tensor]]) -> None:
+        """See `Tape.replace_inputs`. A check of the user's code would record the old ones."""
+        if self.users_code:
+            self.forget_tapes()
+        for recorded in self._tapes.values():
+            with plain_modes():
+                recorded.tape.replace_inputs(pairs)
+
+    @contextlib.contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """Within it, `run` records its tape and leaves the block, with nothing replayed."""
+        self._is_rehearsing = True
+        try:
+            with contextlib.suppress(_Rehearsed):
+                yield
+        finally:
+            self._is_rehearsing = False
+
+    def end_any_rehearsal(self) -> None:
+        if self._is_rehearsing:
+            raise _Rehearsed
+
+    def _record(self, function: Function, reads: Reads | None = None) -> Recording:
+        noting = reads.noting(self._job.holders) if reads else contextlib.nullcontext()
+        with _ONE_RECORDING_AT_A_TIME, modes_kept(self._modules), noting:
             return record(function)
+
+    @contextlib.contextmanager
+    def _own_change(self) -> Iterator[None]:
+        """What changes within it spoils no tape. An earlier change is still to be seen."""
+        was_changed = self._watch is None or self._watch.changed()
+        yield
+        self._start_watching()
+        if was_changed:
+            self._watch = None
 
     def _prepare(self, key: Hashable, function: Function) -> bool:
         """Record `function` as the tape `key`. False says that torch has taken over."""
+        reads = Reads()
         try:
-            if self.users_code:  # Its first call may set things up.
-                self._record(function)
-            recording = self._record(function)
+            if self.users_code:
+                with self._own_change():
+                    self._record(function)  # Its first call may set things up.
+                    recording = self._record(function, reads)
+            else:
+                recording = self._record(function)
         except Unrecordable as error:
             self._fall_back(str(error))
             return False
         fingerprint = recording.fingerprint() if self.users_code else None
-        self._tapes[key] = _Recorded(function, Tape(recording, self._gradients), fingerprint)
-        self._tapes[key].tape.is_timed = bool(os.environ.get(PRINT_TAPES))
-        self._start_watching()  # Adam's state may be new.
+        with plain_modes():
+            tape = Tape(recording, self._gradients)
+        tape.is_timed = bool(os.environ.get(PRINT_TAPES))
+        self._tapes[key] = _Recorded(function, tape, fingerprint, reads)
         return True
+
+    def _renew(self, key: Hashable, function: Function, attribute: str) -> bool:
+        old = self._tapes.pop(key)
+        n_brief = old.brief_forerunners + 1 if old.replays < _BRIEF_REPLAYS else 0
+        if n_brief == _MOST_BRIEF_TAPES:
+            raise ValueError(
+                f'backend="fused" recorded your code ({self.users_code}). It reads {attribute}, '
+                f"which keeps changing, and would be a frozen number in the recording. {_REMEDY}"
+            )
+        if is_prepared := self._prepare(key, function):
+            self._tapes[key].brief_forerunners = n_brief
+        return is_prepared
 
     def run(self, key: Hashable, function: Function) -> list[np.ndarray] | None:
         """Replay the tape `key`, which is recorded from `function` if there is none yet.
@@ -155,14 +231,21 @@ class Backend:
         """
         recorded = self._tapes.get(key)
         if recorded is None or (recorded.fingerprint is not None and recorded.tape.has_moved()):
-            if not self._prepare(key, function):
-                return None
-            recorded = self._tapes[key]
+            recorded = self._tapes[key] if self._prepare(key, function) else None
+        elif recorded.fingerprint is not None and (attribute := recorded.reads.changed()):
+            recorded = self._tapes[key] if self._renew(key, function, attribute) else None
+        if self._is_rehearsing:
+            raise _Rehearsed
+        if recorded is None:
+            return None
         tape = recorded.tape
-        if recorded.fingerprint is not None:
-            recorded.replays_until_check -= 1
-            if not recorded.replays_until_check:
-                self._check(recorded)
+        if not recorded.replays and tape.has_new_state:
+            with self._own_change():
+                tape.hand_over_state()
+        recorded.replays += 1
+        is_due = recorded.replays % _REPLAYS_BETWEEN_CHECKS == _FIRST_CHECK
+        if is_due and recorded.fingerprint is not None:
+            self._check(recorded)
         if tape.useful_threads < _LEAST_USEFUL_THREADS or (threads := torch.get_num_threads()) == 1:
             tape.replay()
         else:
@@ -178,13 +261,12 @@ class Backend:
         print(f"{self._name}, tape {key}: {tape.describe()}")
 
     def _check(self, recorded: _Recorded) -> None:
-        recorded.replays_until_check = _REPLAYS_BETWEEN_CHECKS
         if self._record(recorded.function).fingerprint() != recorded.fingerprint:
             self._tapes = {}
             raise ValueError(
                 f'backend="fused" recorded your code ({self.users_code}), and it now does '
-                "something else, so the latest steps used a frozen number, tensor or branch. Keep "
-                'a number that changes in a tensor, and change it in place, or use backend="torch".'
+                "something else, so the latest steps used a frozen number, tensor or branch. "
+                + _REMEDY
             )
 
     def finish(self) -> None:
@@ -192,7 +274,7 @@ class Backend:
         if self._watch is None or self._watch.changed():
             return  # The tapes will be recorded again, and may differ for a good reason.
         for key, recorded in self._tapes.items():
-            if recorded.tape.is_timed:
+            if recorded.tape.is_timed and recorded.replays:
                 self._print(key, recorded.tape)
-            if recorded.fingerprint is not None:
+            if recorded.fingerprint is not None and not recorded.reads.changed():
                 self._check(recorded)

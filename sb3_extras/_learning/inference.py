@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from sb3_extras._learning.backend import Backend, Job
 from sb3_extras._learning.batch import map_fields
+from sb3_extras._tape.recorder import plain_modes
 
 _KEY = "acting"
 
@@ -51,11 +52,13 @@ class Inference:
         if backend.fuses((wish, network, function), lambda: Job(wish, network, [network], [], {})):
             if not (self._rooms and all(map(_fill, self._rooms, inputs))):
                 self._rooms = map_fields(_new_room, inputs)
-                self._tensors = map_fields(torch.from_numpy, self._rooms)
+                with plain_modes():
+                    self._tensors = map_fields(torch.from_numpy, self._rooms)
                 backend.forget_tapes()
             outputs = backend.run(_KEY, lambda: self._evaluate(function, network, self._tensors))
             if outputs is not None:
                 return outputs[0].copy()
+        backend.end_any_rehearsal()
         tensors = map_fields(lambda values: torch.tensor(values, device=device), inputs)
         return self._evaluate(function, network, tensors)[0].cpu().numpy()
 

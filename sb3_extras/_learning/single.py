@@ -1,6 +1,5 @@
-"""Runs a network on one observation, for any number of threads."""
+"""Runs a network on one observation."""
 
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +23,7 @@ class _Part:
     def __init__(self, space: Any) -> None:
         self._shape, self._as_batch = space.shape, (1, *space.shape)
         self._counts = space.n if type(space) is spaces.Discrete else getattr(space, "nvec", None)
+        self._start = getattr(space, "start", 0)
 
     def read(self, given: Any) -> OneObservation | None:
         """None for whatever SB3 would have to convert or refuse."""
@@ -34,7 +34,8 @@ class _Part:
             values = values[None]
         kind = values.dtype.kind
         if self._counts is not None:
-            fits = kind in "iu" and ((values >= 0) & (values < self._counts)).all()
+            start = self._start
+            fits = kind in "iu" and ((values >= start) & (values - start < self._counts)).all()
             return (values.astype(np.int64), was_batched) if fits else None
         if kind not in "fiub" or not values.size or unfit_row(values) >= 0:
             return None
@@ -45,7 +46,6 @@ class SinglePredictor:
     def __init__(self, space: spaces.Space) -> None:
         self._space = space
         self._parts = {key: _Part(part) for key, part in by_key(space).items()}
-        self._lock = threading.Lock()  # A tape has one place for its inputs and its results.
         self._inferences: dict[tuple[bool, bool], Inference] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -74,7 +74,7 @@ class SinglePredictor:
         noise: np.ndarray | None,
         masks: np.ndarray | None,
     ) -> np.ndarray:
-        with self._lock:
-            if (inference := self._inferences.get(kind := (noise is None, masks is None))) is None:
-                inference = self._inferences[kind] = Inference(Backend("predict", announces=False))
-            return inference.run("auto", network, choose, _CPU, (batch, noise, masks))
+        """Hold the policy's lock: a tape has one place for its inputs and its results."""
+        if (inference := self._inferences.get(kind := (noise is None, masks is None))) is None:
+            inference = self._inferences[kind] = Inference(Backend("predict", announces=False))
+        return inference.run("auto", network, choose, _CPU, (batch, noise, masks))

@@ -25,8 +25,13 @@ class Steps:
 
     def __init__(self) -> None:
         self._is_fused_adam: dict[Optimizer, bool] = {}
-        self.gradient_norms: dict[Optimizer, np.ndarray] = {}  # The latest, before any clipping.
+        self._norms: dict[Optimizer, np.ndarray] = {}  # Negative until the first step.
         self._followers: dict[tuple[nn.Module, nn.Module], list[list[Any]]] = {}
+
+    @property
+    def gradient_norms(self) -> dict[Optimizer, np.ndarray]:
+        """The latest, before any clipping."""
+        return {optimizer: norm for optimizer, norm in self._norms.items() if not norm[0] < 0}
 
     def optimizer_step(self, loss: Tensor, optimizer: Optimizer, limits: Limits) -> None:
         """No gradient is computed for the parameters of any other optimizer.
@@ -38,8 +43,8 @@ class Steps:
         every = parameters_of(optimizer)
         if not (parameters := [parameter for parameter in every if parameter.requires_grad]):
             return
-        if (norm := self.gradient_norms.get(optimizer)) is None:
-            norm = self.gradient_norms[optimizer] = np.zeros(1, np.float32)
+        if (norm := self._norms.get(optimizer)) is None:
+            norm = self._norms[optimizer] = np.full(1, -1, np.float32)
         if recorder := current_recorder():
             record_step(recorder, loss, parameters, optimizer, limits, norm)
             return

@@ -11,12 +11,24 @@ from torch import Tensor
 from sb3_extras._learning.backend import Backend
 from sb3_extras._learning.batch import Batch, map_fields
 from sb3_extras._learning.randomness import OwnDropout
+from sb3_extras._spaces import by_key
 
 Metrics = dict[str, Tensor]
 # From a batch, and the delayed parts to leave out, to each row's TD error and what to log.
 Update = Callable[[Batch, str], tuple[Tensor, Metrics]]
 Logged = Iterable[tuple[str, float]]
 Outcome = tuple[np.ndarray, Logged]
+
+
+def _layout_of(tensor: Tensor) -> object:
+    """Equal to no other, unless the tensor fills a storage of its own."""
+    is_whole = tensor.is_contiguous() and tensor.nbytes == tensor.untyped_storage().nbytes()
+    return (tensor.shape, tensor.dtype, tensor.device) if is_whole else object()
+
+
+def _tensors_of(batch: Batch) -> list[Tensor]:
+    parts = (by_key(field) for field in batch if field is not None)
+    return [part[key] for part in parts for key in sorted(part, key=str)]
 
 
 class Updater:
@@ -53,14 +65,21 @@ class Updater:
         errors, values = self._call(update, own, skipped, generator)
         return errors.cpu().numpy(), zip(self._metric_names[skipped], values.tolist(), strict=True)
 
+    def _follow(self, batch: Batch) -> None:
+        """The tapes serve a new batch too, if its tensors lie as the last one's did."""
+        old, self._batch = self._batch, batch
+        if old is None or map_fields(_layout_of, old) != map_fields(_layout_of, batch):
+            self._backend.forget_tapes()
+        else:
+            self._backend.replace_inputs([*zip(_tensors_of(old), _tensors_of(batch), strict=True)])
+
     def by_tape(
         self, update: Update, batch: Batch, skipped: str, generator: np.random.Generator
     ) -> Outcome | None:
         """None says that it could not be recorded."""
         backend, key = self._backend, f"update without the {skipped}" if skipped else "update"
         if batch is not self._batch:
-            backend.forget_tapes()
-            self._batch = batch
+            self._follow(batch)
         outputs = backend.run(key, functools.partial(self._call, update, batch, skipped, generator))
         if outputs is None:
             return None

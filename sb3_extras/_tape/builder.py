@@ -40,6 +40,7 @@ class Builder:
     def __init__(self, gradients: dict[Any, Any]) -> None:
         self.steps: list[Step] = []
         self.before_replay: list[Callable[[], None]] = []
+        self.new_state: list[tuple[Any, ...]] = []  # An optimizer's table, a key and its value.
         self.gradients = gradients  # By optimizer, and shared by the tapes that step it.
         self.precision = FLOAT  # Of the op that is being lowered.
         self._computed: dict[Hashable, View] = {}

@@ -24,6 +24,11 @@ def _name(op: Any) -> str:
     return op.overloadpacket.__name__.removesuffix("_")
 
 
+def _may_draw(op: Any) -> bool:
+    """Of an op that is not ATen's, nothing is known, whatever its name."""
+    return op.namespace != "aten" or torch.Tag.nondeterministic_seeded in op.tags
+
+
 def _reads_only_shapes(name: str) -> bool:
     return name.endswith("_like") or name.startswith("new_")
 
@@ -138,7 +143,7 @@ class _Lowering:
     def _by_rule(self, node: Node) -> None:
         b, name, inputs = self.builder, _name(node.op), leaves_of(View, (node.args, node.kwargs))
         results = [*filter(None, node.written or node.results)]
-        if torch.Tag.nondeterministic_seeded in node.op.tags or "out" in node.kwargs:
+        if _may_draw(node.op) or "out" in node.kwargs:
             raise NoKernel
         is_constant = all(view.memory.origin is Origin.CONSTANT for view in inputs)
         if not node.written and (is_constant or _reads_only_shapes(name)):
@@ -199,7 +204,7 @@ class _Lowering:
         inputs = leaves_of(View, (node.args, node.kwargs))
         step = self.builder.call(f"torch: {node.op}", prepare, outputs, inputs)
         # Skipping a draw would change the ones after it.
-        step.is_effect = torch.Tag.nondeterministic_seeded in node.op.tags
+        step.is_effect = _may_draw(node.op)
 
 
 def lower(recording: Recording, builder: Builder) -> list[Tensor]:

@@ -90,6 +90,7 @@ class _Gradients:
         # In its parameter's layout, on which torch's fused optimizers rely.
         self.each = [part.as_strided(p.shape, torch.empty_like(p).stride()) for p, part in parts]
         self.whole = View.keeping(self.flat, Origin.OWN)
+        self.new_state: dict[Tensor, dict[str, Tensor]] = {}  # For parameters that had none.
 
 
 def _lower(
@@ -182,10 +183,11 @@ def _adam_job(b: Builder, optimizer: Optimizer, gradients: dict[Tensor, Tensor])
         read, apply = functools.partial(_settings_of, group), functools.partial(_set_adam, settings)
         b.before_replay.append(_follower(read, apply))
         for parameter in filter(gradients.__contains__, group["params"]):
-            if not (state := optimizer.state[parameter]):
-                state["step"] = torch.zeros((), dtype=FLOAT)
-                state["exp_avg"] = torch.zeros_like(parameter)
-                state["exp_avg_sq"] = torch.zeros_like(parameter)
+            if not (state := optimizer.state.get(parameter)):
+                zeros = {"step": torch.zeros((), dtype=FLOAT)}
+                zeros |= {name: torch.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
+                state = b.gradients[optimizer].new_state.setdefault(parameter, zeros)
+                b.new_state.append((optimizer.state, parameter, state))
             slot = kernels.AdamSlot(size=parameter.numel(), settings=settings)
             slot.values, slot.gradient = parameter.data_ptr(), gradients[parameter].data_ptr()
             slot.mean, slot.square = state["exp_avg"].data_ptr(), state["exp_avg_sq"].data_ptr()

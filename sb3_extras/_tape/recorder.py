@@ -36,6 +36,7 @@ _READ_VALUES = {
     Tensor.data_ptr: ".data_ptr()",
     Tensor.data.__set__: "an assignment to .data",  # type: ignore[attr-defined]
 }
+_NUMBERS = ("int", "float", "bool", "number")  # As schemas name them.
 _FROM_LISTS = (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor)
 
 
@@ -115,6 +116,11 @@ def _written_arguments(op: Any) -> list[tuple[int, str]]:
 def _depends_on_values(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     if op is aten.index.Tensor:
         return any(each is not None and each.dtype in (torch.bool, torch.uint8) for each in args[1])
+    if op is aten._nested_tensor_from_mask_left_aligned.default:
+        # Outside training torch drops the padded tokens, and while it is recorded it keeps them.
+        raise _refuse("A padding mask in a TransformerEncoder without enable_nested_tensor=False")
+    if op.namespace != "aten" and any(str(each.type) in _NUMBERS for each in op._schema.returns):
+        return True
     if "output_size" in kwargs:
         return False
     return torch.Tag.data_dependent_output in op.tags or torch.Tag.dynamic_output_shape in op.tags
@@ -248,12 +254,25 @@ def current_recorder() -> Recorder | None:
     return getattr(_thread, "recorder", None)
 
 
+@contextlib.contextmanager
+def plain_modes() -> Iterator[None]:
+    """A tape outlasts the modes of torch that its first caller happened to be in."""
+    with contextlib.ExitStack() as stack:
+        if torch.is_inference_mode_enabled():
+            stack.enter_context(torch.inference_mode(False))
+        if torch.is_autocast_enabled("cpu"):
+            stack.enter_context(torch.autocast("cpu", enabled=False))
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        yield
+
+
 def record(function: Callable[[], Sequence[Tensor] | None]) -> Recording:
     recorder, validated = Recorder(), Distribution._validate_args
     Distribution.set_default_validate_args(False)  # Its checks read values.
     _thread.recorder = recorder
     try:
-        with torch.random.fork_rng(devices=[]), _Guard(), recorder:
+        with plain_modes(), torch.random.fork_rng(devices=[]), _Guard(), recorder:
             outputs = function() or ()
     finally:
         _thread.recorder = None

@@ -60,6 +60,10 @@ def obstacle(modules: list[nn.Module]) -> str | None:
             return f"the device is {parameter.device}"
         if parameter.dtype != torch.float32:
             return f"a parameter is of type {parameter.dtype}"
+    for module in modules:  # With `mask_check`, the recording meets the mask, and names the line.
+        is_nested = isinstance(module, nn.TransformerEncoder) and module.use_nested_tensor
+        if is_nested and not module.mask_check:
+            return "a TransformerEncoder without mask_check needs enable_nested_tensor=False"
     return "a module or a parameter has a hook" if has_hooks(modules) else None
 
 

@@ -2,7 +2,10 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
+
+from torch import Tensor
 
 from sb3_extras._kernels.program import Program
 from sb3_extras._tape import passes
@@ -24,16 +27,33 @@ class Tape:
         self.outputs = [tensor.numpy() for tensor in lower(recording, builder)]
         self.steps = passes.optimize(builder.steps)
         self._places = Places(*passes.place_temporaries(self.steps))
+        self._numbers, self._before_replay = recording.numbers, builder.before_replay
+        self._new_state, self.has_new_state = builder.new_state, bool(builder.new_state)
+        self._seconds = [0.0] * len(self.steps)
+        self.is_timed, self.timed_replays = False, 0
+        memories = {view.memory for step in self.steps for view in (*step.inputs, *step.outputs)}
+        self._external = [memory for memory in memories if memory.origin is Origin.EXTERNAL]
+        self._plan()
+
+    def _plan(self) -> None:
         plans = [PLANS[step.kind](step, self._places) for step in self.steps]
         self._in_python: list[Any] = [plan.in_python for plan in plans]
         program = Program([plan.call for plan in plans])
         self._run, self.useful_threads = program.run, program.useful_threads
-        self._numbers, self._before_replay = recording.numbers, builder.before_replay
-        self._seconds = [0.0] * len(self.steps)
-        self.is_timed, self.timed_replays = False, 0
-        memories = {view.memory for step in self.steps for view in (*step.inputs, *step.outputs)}
-        self._storages: list[Any] = [m.storage for m in memories if m.origin is Origin.EXTERNAL]
+        self._storages: list[Any] = [memory.storage for memory in self._external]
         self._addresses = [storage.data_ptr() for storage in self._storages]
+
+    def replace_inputs(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """Read each second tensor in place of the first, which lies alike in its own storage."""
+        homes = {old.untyped_storage().data_ptr(): new.untyped_storage() for old, new in pairs}
+        for memory, address in zip(self._external, self._addresses, strict=True):
+            memory.storage = homes.get(address, memory.storage)
+        self._plan()
+
+    def hand_over_state(self) -> None:
+        """Before the first replay: gives optimizers the state that their first step would make."""
+        for table, parameter, state in self._new_state:
+            table[parameter] = state
 
     def has_moved(self) -> bool:
         """Whether a storage was resized or shared, so that an address now points nowhere."""

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import sys
 
 import pytest
 import torch
@@ -12,7 +11,6 @@ from torch import nn
 from torch.profiler import ProfilerActivity, profile
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3
-from sb3_extras._kernels import glance
 from sb3_extras._tape.support import ACTIVATIONS
 from tests.support import (
     BOX,
@@ -88,6 +86,16 @@ def transpose_a_weight(model):
     model.critic.optimizer.state.clear()
 
 
+def turn_a_weight_in_place(model):
+    weight = model.actor.mu[2].weight
+    weight.data = weight.data.t()
+    model.actor.optimizer.state.clear()
+
+
+def replace_the_table_of_layers(model):
+    model.actor.mu._modules = model.actor.mu._modules | {"1": nn.Tanh()}
+
+
 def rebinding_sgd(model):
     class Rebinding(torch.optim.SGD):
         def step(self):
@@ -126,6 +134,8 @@ def new_weights(model):
         lambda m: m.set_random_seed(5),
         share_a_layer,
         transpose_a_weight,
+        turn_a_weight_in_place,
+        replace_the_table_of_layers,
         rebinding_sgd,
         zero_adam,
         new_weights,
@@ -322,20 +332,3 @@ def test_a_switch_prints_each_tape_once(monkeypatch, capsys):
     shares = [float(line.split("%")[0]) for line in update.splitlines()[1:]]
     assert sum(shares) == pytest.approx(100, abs=2)
     assert (printed.count("tape update"), printed.count("tape acting")) == (1, 1)
-
-
-@pytest.mark.parametrize("has_versions", [True, False])
-def test_a_glance_sees_each_change_with_and_without_dict_versions(has_versions, monkeypatch):
-    if not has_versions:
-        monkeypatch.setattr(glance, "_dicts_have_versions", lambda: False)
-    table, tensor = {"a": 1, "b": 2}, torch.zeros(4)
-    for change in (
-        lambda: table.update(b=3),
-        lambda: table.update(c=3),
-        table.popitem,
-        lambda: setattr(tensor, "data", tensor[1:]),
-    ):
-        seen = glance.Glance([{}, table], [tensor])
-        assert seen.sees_no_change() or sys.platform != "linux"
-        change()
-        assert not seen.sees_no_change()

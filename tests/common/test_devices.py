@@ -1,10 +1,13 @@
 """Apple's MPS has no float64. The meta device stands in for it."""
 
+import sys
+
 import pytest
 import torch
+from gymnasium import spaces
 
 from sb3_extras import ACOff, DelayedTD3
-from tests.support import small
+from tests.support import BOX, Random, small
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
 each_actor_critic = pytest.mark.parametrize("cls", [ACOff, DelayedTD3])
@@ -56,3 +59,18 @@ def test_a_subclass_s_own_tensor_is_loaded(tmp_path):
     model.own += 3
     model.save(tmp_path / "model")
     assert WithTensor.load(tmp_path / "model").own.item() == 3
+
+
+def test_a_model_that_must_be_fused_stays_on_the_cpu(monkeypatch, tmp_path):
+    def with_a_gpu(device="auto"):
+        return torch.device("meta" if device == "auto" else device)
+
+    for name, module in [*sys.modules.items()]:
+        if name.startswith(("stable_baselines3", "sb3_extras")) and "get_device" in vars(module):
+            monkeypatch.setattr(module, "get_device", with_a_gpu)
+    env = Random(BOX, spaces.Box(0, 255, (1, 36, 36), "uint8"))
+    built = small(ACOff, env, "CnnPolicy", backend="fused", device="auto")
+    built.save(tmp_path / "model")
+    for model in (built, ACOff.load(tmp_path / "model")):
+        assert (model.policy.device.type, model.active_backend) == ("cpu", "fused")
+        assert model.replay_buffer.device.type == "cpu"
