@@ -19,7 +19,7 @@ from stable_baselines3.common.monitor import Monitor
 from sb3_extras._acting import vector_state
 from sb3_extras._acting.env_survey import Digests, Survey
 from sb3_extras._acting.sub_envs import has_sub_envs
-from sb3_extras._acting.vector_env import GymnasiumVecEnv, adapter_of
+from sb3_extras._acting.vector_env import GymnasiumVecEnv, adapter_of, as_vec_env
 from sb3_extras._spaces import by_key
 
 _NORMALIZER_STATE = ("obs_rms", "ret_rms")
@@ -141,8 +141,7 @@ def is_gymnasium_simulator(env: gym.Env) -> bool:
 
 def prepare_env(env: Any, verbose: int) -> Any:
     """Makes an env from its id, and puts the recorder of an opted-in env outside the others."""
-    if isinstance(env, gym.vector.VectorEnv):
-        return GymnasiumVecEnv(env)
+    env = as_vec_env(env)
     if isinstance(env, str):
         env = maybe_make_env(env, verbose)
         return Replayable(Monitor(env)) if is_gymnasium_simulator(env) else env

@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import vector as wrappers
 
 from sb3_extras._acting.sub_envs import layers_of
@@ -44,7 +44,8 @@ def obstacle(adapter: GymnasiumVecEnv) -> str | None:
 def _build_of(adapter: GymnasiumVecEnv) -> list[str]:
     """Sub-envs step alike in a worker and in this process."""
     names = [type(layer).__name__ for layer in layers_of(adapter.vector_env)]
-    return [adapter.mode.name, *(name.replace("Async", "Sync") for name in names)]
+    mode = adapter.autoreset.named or AutoresetMode.NEXT_STEP  # A new env has shown no other yet.
+    return [mode.name, *(name.replace("Async", "Sync") for name in names)]
 
 
 def _values(layer: VectorEnv, table: dict[type, tuple[str, ...]]) -> dict[str, Any]:
