@@ -86,7 +86,7 @@ def test_model_and_buffer(folder, cls, env, options):
 
 @each_of(among_policies(MODELS))
 def test_a_model_acts_as_it_did_and_trains_on(folder, cls, env, options):
-    model = cls.load(folder / "model", make_env(env), backend="torch")
+    model = cls.load(folder / "model", make_env(env), backend="torch", weights_only=True)
     assert_acts_as_it_did(model, folder)
     before = torch.nn.utils.parameters_to_vector(model.policy.parameters())
     model.learn(8, reset_num_timesteps=False)
@@ -96,7 +96,8 @@ def test_a_model_acts_as_it_did_and_trains_on(folder, cls, env, options):
 
 @each_of(RUNS | among_policies(MODELS))
 def test_a_model_acts_as_it_did_through_load_and_set_parameters(folder, cls, env, options):
-    assert_acts_as_it_did(cls.load(folder / "model"), folder)
+    for weights_only in (False, True):
+        assert_acts_as_it_did(cls.load(folder / "model", weights_only=weights_only), folder)
     model = new_model(cls, env, options | {"seed": 1})
     model.set_parameters(folder / "model")
     assert_acts_as_it_did(model, folder)

@@ -18,9 +18,11 @@ from stable_baselines3.common.monitor import Monitor
 
 from sb3_extras._acting import vector_state
 from sb3_extras._acting.env_survey import Digests, Survey
+from sb3_extras._acting.flat_observations import VecFlatObservations
+from sb3_extras._acting.lean_vec_env import dummy_vec_env
 from sb3_extras._acting.sub_envs import has_sub_envs
 from sb3_extras._acting.vector_env import GymnasiumVecEnv, adapter_of, as_vec_env
-from sb3_extras._spaces import by_key
+from sb3_extras._spaces import are_equal
 
 _NORMALIZER_STATE = ("obs_rms", "ret_rms")
 _NORMALIZER_SETTINGS = (
@@ -39,6 +41,7 @@ _EPISODE_STATE: dict[type, tuple[str, ...]] = {
     vec_env.VecFrameStack: ("stacked_obs",),
     vec_env.VecMonitor: ("episode_returns", "episode_lengths"),
     vec_env.VecTransposeImage: (),
+    VecFlatObservations: (),
     vec_env.VecCheckNan: (),
     vec_env.VecExtractDictObs: (),
 }
@@ -128,10 +131,8 @@ class Replayable(gym.Wrapper):
             if any(self.step(action)[2:4]) != (has_ended and count == len(record["actions"])):
                 return False
         assert self._episode is not None
-        seen = by_key(self._episode.observation)
-        return self._episode.total_reward == record["total_reward"] and all(
-            np.array_equal(seen[key], values)
-            for key, values in by_key(record["observation"]).items()
+        return self._episode.total_reward == record["total_reward"] and are_equal(
+            self._episode.observation, record["observation"]
         )
 
 
@@ -202,7 +203,7 @@ def rebuild(env_id: str, n_envs: int, state: dict[str, Any]) -> vec_env.VecEnv:
         env = prepare_env(env_id, 0)
         return env if is_wrapped(env, Monitor) else Monitor(env)
 
-    env = vec_env.DummyVecEnv([make] * n_envs)
+    env = dummy_vec_env([make() for _ in range(n_envs)])
     if (saved := state["normalizer"]) is None:
         return env
     return vec_env.VecNormalize(env, **{name: saved[name] for name in _NORMALIZER_SETTINGS})

@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
@@ -21,17 +20,21 @@ from typing_extensions import Self
 from sb3_extras._acting import env_state
 from sb3_extras._acting.collector import Collector
 from sb3_extras._glossary import documented
-from sb3_extras._networks.normalizer import RunningMoments
 from sb3_extras._replay import setup as replay_setup
 from sb3_extras._replay.uniform import UniformReplayBuffer
-from sb3_extras._saving import checkpoint, checkpoint_file, model_file
+from sb3_extras._saving import (
+    buffer_change,
+    checkpoint,
+    checkpoint_file,
+    migrations,
+    model_file,
+    parameters,
+    untrusted,
+)
 from sb3_extras._saving.checkpoint_file import RunPosition
-from sb3_extras._saving.files import Target, reading, replacing, unpickle
+from sb3_extras._saving.files import Target, reading, replacing
+from sb3_extras._saving.plain_pickle import is_library_part
 from sb3_extras._saving.signals import signals_held
-from sb3_extras._spaces import by_key
-
-_LOADS_INTO = {"DQN": "PERDQN", "TD3": "DelayedTD3", "DDPG": "OUDDPG"}
-_IMPLEMENTATION_FLAGS = ("fused", "foreach", "capturable")
 
 
 @documented
@@ -44,8 +47,13 @@ class Persistence(OffPolicyAlgorithm):
     _collector: Collector
     _cleanups: contextlib.ExitStack
     _demonstrations: UniformReplayBuffer | None = None
+    _trained_with_masks: bool | None
     _began_as_stock = False
     _had_vec_normalize: bool | None = None  # None until a `learn`, or a file, has told.
+
+    def __init__(self, *args: Any, n_steps: Any = None, **kwargs: Any) -> None:
+        super().__init__(*args, n_steps=n_steps, **kwargs)
+        self._given_n_steps = n_steps  # Files keep whether it was left open.
 
     def _diverged(self, cause: str) -> ValueError:
         raise NotImplementedError
@@ -72,6 +80,8 @@ class Persistence(OffPolicyAlgorithm):
         self._format, self._saved_by = model_file.MODEL_FORMAT, self._file_name
         if self._had_vec_normalize is None and self._has_vec_normalize():
             self._had_vec_normalize = True
+        if getattr(self.policy, "trained_with_masks", False):  # A script may have replaced it.
+            self._trained_with_masks = True
         archive = io.BytesIO()  # SB3 seeks, which not every file can.
         with replacing(path, "zip") as file, signals_held():
             super().save(archive, exclude, include)
@@ -86,6 +96,8 @@ class Persistence(OffPolicyAlgorithm):
         custom_objects: dict[str, Any] | None = None,
         print_system_info: bool = False,
         force_reset: bool = True,
+        *,
+        weights_only: bool = False,
         **kwargs: Any,
     ) -> Self:
         """SB3's `load`, also for the stock peer's files. It reseeds only if given a `seed`.
@@ -93,22 +105,29 @@ class Persistence(OffPolicyAlgorithm):
         :param env: one to go on training in. None suffices for `predict`.
         :param custom_objects: values by name, to use in place of those in the file.
         :param print_system_info: whether to print the versions that wrote the file.
+        :param weights_only: whether to run no code from the file. A part that is neither ours nor
+            SB3's is then refused, unless `custom_objects` replaces it.
         :param kwargs: arguments of the model to change.
         """
         with reading(path, "zip") as file:
             header = model_file.read_header(file, path)
-            saved_by = model_file.algorithm_of(header)
-            owner = _LOADS_INTO.get(saved_by, saved_by)
-            if owner != cls._file_name:
-                raise ValueError(
-                    f"{path} was saved by {saved_by}, so {cls.__name__} cannot load it."
-                    + (f" Use {owner}.load." if owner.isidentifier() else "")
-                )
+            cls._check_owner(header, path)
             model_file.check_keywords(cls, header, kwargs)
             if "stats_window_size" in kwargs:
                 kwargs["_stats_window_size"] = kwargs.pop("stats_window_size")
-            if saved_by in _LOADS_INTO:
-                kwargs = model_file.stock_defaults(header) | kwargs
+            given = custom_objects or {}
+            if weights_only:
+                untrusted.check_tensors(file, path)
+                # SB3 compares a `policy_kwargs` among the keywords with the file's.
+                replaced = given.keys() | (kwargs.keys() - {"policy_kwargs"})
+                stored = untrusted.attributes_of(cls, header, path, replaced)
+                custom_objects = stored | {key: kwargs[key] for key in replaced & kwargs.keys()}
+            else:
+                custom_objects = migrations.noises_in(header)
+            custom_objects |= given
+            implied = migrations.attributes_for(header)
+            implied |= buffer_change.attributes_for(header | implied, given | kwargs)
+            kwargs = {key: value for key, value in implied.items() if key not in given} | kwargs
             with model_file.global_generators_untouched():
                 env = env_state.prepare_env(env, 0)
                 options = (custom_objects, print_system_info, force_reset)
@@ -116,23 +135,23 @@ class Persistence(OffPolicyAlgorithm):
         for name in model._get_torch_save_params()[1]:  # A subclass's own tensors.
             if (variable := recursive_getattr(model, name)) is not None:
                 variable.data = variable.data.to(model.device)
-        model._settle_statistics()
-        model._began_as_stock = model_file.began_as_stock(header)
+        migrations.settle_statistics(model.policy, model._n_updates)
+        model._began_as_stock = migrations.began_as_stock(header)
         # In a stock model the raw observation lags by a step, so it differs in any case.
         if model._had_vec_normalize is None and not model._began_as_stock:
             observations = model._last_original_obs, model._last_obs
-            model._had_vec_normalize = _shows_normalization(*observations)
+            model._had_vec_normalize = migrations.shows_normalization(*observations)
         model.set_random_seed(kwargs.get("seed"))
         return model
 
-    def _settle_statistics(self) -> None:
-        """Older models counted only what they collected, so maybe nothing of what they learned.
-
-        The next batches would then replace the statistics under the trained networks.
-        """
-        for module in self.policy.modules():
-            if isinstance(module, RunningMoments) and not module.count.item():
-                module.count.fill_(self._n_updates)
+    @classmethod
+    def _check_owner(cls, header: dict[str, Any], path: Target) -> None:
+        saved_by = model_file.algorithm_of(header)
+        if (owner := migrations.LOADS_INTO.get(saved_by, saved_by)) != cls._file_name:
+            raise ValueError(
+                f"{path} was saved by {saved_by}, so {cls.__name__} cannot load it."
+                + (f" Use {owner}.load." if owner.isidentifier() else "")
+            )
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         super().set_env(env_state.prepare_env(env, self.verbose), force_reset)
@@ -140,38 +159,52 @@ class Persistence(OffPolicyAlgorithm):
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto"
     ) -> None:
-        """SB3's, but optimizers neither share another model's tensors nor take on its flags.
+        """SB3's, but it shares no tensor, and parameters that do not fit change nothing.
 
         :param load_path_or_dict: a model's file, or what `get_parameters` gives.
         :param exact_match: whether a missing or an extra entry is an error.
         :param device: unused: the values are copied to where the model is.
         """
         if isinstance(load_path_or_dict, dict):
-            parameters = copy.deepcopy(load_path_or_dict)
+            header, values = {}, copy.deepcopy(load_path_or_dict)
         else:
-            _, parameters, _ = load_from_zip_file(load_path_or_dict, load_data=False, device="cpu")
-        for name, state in parameters.items():
-            optimizer = recursive_getattr(self, name, None)
-            if isinstance(optimizer, torch.optim.Optimizer):
-                groups = state.get("param_groups", ())  # If they are missing, SB3 says so below.
-                for saved, live in zip(groups, optimizer.param_groups, strict=False):
-                    saved.update(
-                        {flag: live[flag] for flag in _IMPLEMENTATION_FLAGS if flag in live}
-                    )
-        super().set_parameters(parameters, exact_match, device)
+            with reading(load_path_or_dict, "zip") as file:
+                header = model_file.read_header(file, load_path_or_dict, may_lack_data=True)
+                _, values, _ = load_from_zip_file(file, load_data=False, device="cpu")
+        parts = {name: recursive_getattr(self, str(name), None) for name in values}
+        for name in (name for name, part in parts.items() if part is None):
+            raise ValueError(f"Key {name} is an invalid object name.")
+        if exact_match and parts.keys() != (needed := {*self._get_torch_save_params()[0]}):
+            raise ValueError(
+                f"Names of parameters do not match agents' parameters: expected {needed}, got "
+                f"{ {*parts} }. For some of them, pass exact_match=False."
+            )
+        parameters.keep_own_flags(values, parts)
+        if not isinstance(device, model_file.ReadOnCpu):  # `load` has no model to lose.
+            parameters.try_on_copies(values, parts, exact_match, type(self).__name__)
+        super().set_parameters(values, exact_match, device)
+        if header.get("_trained_with_masks"):
+            self.trained_with_masks = True
 
     def save_replay_buffer(self, path: Target) -> None:
         """Writes the filled part only. A failure leaves the previous file as it was."""
         with replacing(path, "pkl") as file:
             pickle.dump(self.replay_buffer, file, protocol=5)
 
-    def load_replay_buffer(self, path: Target, truncate_last_traj: bool = True) -> None:
+    def load_replay_buffer(
+        self, path: Target, truncate_last_traj: bool = True, *, trusted: bool = False
+    ) -> None:
         """Takes stock buffers too, and buffers filled by another number of envs.
 
         :param truncate_last_traj: whether its last episode counts as cut off, as in a new env.
+        :param trusted: whether the file may run code, as it must if it holds more than plain data.
+            It may in any case if `replay_buffer_class` is a class of your own.
         """
         with reading(path, "pkl") as file:
-            loaded = unpickle(file, path)
+            if trusted or not is_library_part(self.replay_buffer_class or UniformReplayBuffer):
+                loaded = pickle.load(file)
+            else:
+                loaded = untrusted.read_buffer(file, path, "pass trusted=True")
         self._adopt_buffer(loaded, truncate_last_traj)
 
     def _adopt_buffer(self, loaded: object, truncate_last_trajectory: bool) -> None:
@@ -292,10 +325,3 @@ class Persistence(OffPolicyAlgorithm):
             self.env.seed(self.seed + self.num_timesteps)
         if truncate := getattr(self.replay_buffer, "truncate_last_trajectory", None):
             truncate()
-
-
-def _shows_normalization(raw: Any, seen: Any) -> bool | None:
-    """Older files do not say, but hold the last observation both raw and as the networks saw it."""
-    if raw is None or seen is None:
-        return None
-    return not all(map(np.array_equal, by_key(raw).values(), by_key(seen).values()))

@@ -1,11 +1,10 @@
-"""Files that are replaced whole or not at all, and errors that say what is wrong with one."""
+"""Files that are replaced whole or not at all."""
 
 import contextlib
 import errno
 import glob
 import io
 import os
-import pickle
 import shutil
 import tempfile
 import uuid
@@ -82,7 +81,9 @@ def _new_draft(path: Path) -> Path | None:
     """An empty file beside `path`, or else in the temporary folder. None if neither takes one."""
     name = f"{_draft_prefix(path)}{uuid.uuid4().hex[:8]}{_DRAFT_SUFFIX}"
     with contextlib.suppress(OSError):
-        (draft := path.with_name(name)).open("xb").close()
+        # Whoever opened it before it took on the old file's mode could read it ever after.
+        mode = 0o600 if path.exists() else 0o666
+        (draft := path.with_name(name)).touch(mode, exist_ok=False)
         return draft
     with contextlib.suppress(OSError):
         (draft := Path(tempfile.gettempdir(), name)).touch(0o600, exist_ok=False)
@@ -105,7 +106,7 @@ def _synced(path: Path) -> Iterator[BinaryIO]:
 def _put_in_place(draft: Path, path: Path) -> None:
     if draft.parent == path.parent:
         with contextlib.suppress(OSError):  # There is no old file, or the mount has no modes.
-            shutil.copymode(path, draft)
+            _copy_access(path, draft)
         with contextlib.suppress(OSError):
             draft.replace(path)
             return
@@ -116,6 +117,18 @@ def _put_in_place(draft: Path, path: Path) -> None:
         reason = f"Cannot write {path}: {error.strerror or error}. A complete copy is in {draft}"
         raise type(error)(error.errno or errno.EIO, reason) from error
     discard(draft)
+
+
+def _copy_access(path: Path, draft: Path) -> None:
+    old = path.stat()
+    if hasattr(os, "chown"):
+        for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+            with contextlib.suppress(OSError):
+                os.chown(draft, owner, group)
+    if draft.stat().st_gid == old.st_gid:
+        shutil.copymode(path, draft)
+    else:  # Another group gets no more than everybody had.
+        draft.chmod(old.st_mode & 0o707 | (old.st_mode & 0o007) << 3)
 
 
 @contextlib.contextmanager
@@ -130,10 +143,3 @@ def reading(source: Target, suffix: str) -> Iterator[Any]:
             yield file
     else:
         yield source
-
-
-def unpickle(file: BinaryIO, name: object) -> object:
-    try:
-        return pickle.load(file)
-    except (EOFError, pickle.UnpicklingError) as error:
-        raise ValueError(f"{name} is truncated, or is not a replay buffer: {error}") from error

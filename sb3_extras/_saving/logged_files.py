@@ -15,7 +15,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_extras._replay import logged_sources
 from sb3_extras._replay.logged_sources import FIELDS, MASKS, Source
-from sb3_extras._saving.files import unpickle
+from sb3_extras._saving import untrusted
 
 _SUFFIXES = (".npz", ".pkl")
 
@@ -67,7 +67,9 @@ def _read(file: BinaryIO, name: object) -> object:
     start, magic = file.tell(), file.read(2)
     file.seek(start)
     if magic.startswith(pickle.PROTO):
-        return unpickle(file, name)
+        if str(getattr(file, "name", "")).lower().endswith(".npz"):
+            raise ValueError(f"{name} is named as an .npz file, but it is a pickle")
+        return untrusted.read_buffer(file, name, "unpickle it yourself and pass the buffer")
     if magic != b"PK":
         raise ValueError(f"{name} is neither an .npz file nor a replay buffer")
     try:

@@ -1,5 +1,6 @@
-"""Checks a model file before SB3 loads it, and fills in what a stock file lacks."""
+"""Checks a model file before SB3 loads it, and keeps the global generators out of loading."""
 
+import base64
 import contextlib
 import difflib
 import inspect
@@ -13,11 +14,11 @@ from typing import Any, BinaryIO
 import numpy as np
 import torch
 
-MODEL_FORMAT = 2  # Adds demonstration_share and bc_coef. Older files get their defaults.
+MODEL_FORMAT = 3
 
-_STOCK_BUFFERS = "stable_baselines3.common.buffers"
-# They stayed in a stock model that an older release loaded and saved again.
-_STOCK_ATTRIBUTES = frozenset(("batch_norm_stats", "actor_batch_norm_stats"))
+
+class DamagedFile(ValueError):
+    pass
 
 
 class ReadOnCpu(str):
@@ -34,13 +35,15 @@ class ReadOnCpu(str):
         return device
 
 
-def read_header(file: Path | BinaryIO, name: object) -> dict[str, Any]:
+def read_header(file: Path | BinaryIO, name: object, may_lack_data: bool = False) -> dict[str, Any]:
     """The file's attributes as JSON, with nothing unpickled."""
     try:
         with zipfile.ZipFile(file) as archive:
+            if may_lack_data and "data" not in archive.namelist():
+                return {}
             header = json.loads(archive.read("data"))
-    except (zipfile.BadZipFile, KeyError) as error:
-        raise ValueError(f"{name} is truncated, damaged or not an SB3 model: {error}") from error
+    except (zipfile.BadZipFile, KeyError, json.JSONDecodeError) as error:
+        raise DamagedFile(f"{name} is truncated, damaged or not an SB3 model: {error}") from error
     if header.get("_format", 0) > MODEL_FORMAT:
         raise ValueError(
             f"{name} has model format {header['_format']}, newer than the {MODEL_FORMAT} that "
@@ -62,24 +65,12 @@ def algorithm_of(header: dict[str, Any]) -> str:
     return f"another algorithm ({module})"
 
 
-def began_as_stock(header: dict[str, Any]) -> bool:
-    seems_so = "_saved_by" not in header or not _STOCK_ATTRIBUTES.isdisjoint(header)
-    return header.get("_began_as_stock", seems_so)
+def is_pickled(entry: Any) -> bool:
+    return isinstance(entry, dict) and ":serialized:" in entry
 
 
-def stock_defaults(header: dict[str, Any]) -> dict[str, Any]:
-    """The attributes under which a stock model's networks and buffer come out as they were."""
-    values: dict[str, Any] = {"normalize_observations": False, "_from_stock": True}
-    if algorithm_of(header) == "DDPG":
-        values["noise_decay"] = 0.0  # Or the updates that it has made would silence its noise.
-    if header.get("replay_buffer_class", {}).get("__module__") == _STOCK_BUFFERS:
-        options = header.get("replay_buffer_kwargs", {})
-        values["replay_buffer_class"] = None
-        values["replay_buffer_kwargs"] = {
-            key: value for key, value in options.items() if key not in ("n_steps", "gamma")
-        }
-        values["n_steps"] = options.get("n_steps", header.get("n_steps", 1))
-    return values
+def pickle_in(entry: dict[str, Any]) -> bytes:
+    return base64.b64decode(entry[":serialized:"])
 
 
 def check_keywords(cls: type, header: dict[str, Any], keywords: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ import pytest
 import stable_baselines3 as sb3
 import torch
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.noise import NormalActionNoise
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3
@@ -157,3 +158,31 @@ def test_bad_files_and_keywords_are_named(tmp_path):
     small(sb3.SAC, Random(BOX)).save(path)
     with pytest.raises(ValueError, match=r"another algorithm .*sac"):
         ACOff.load(path)
+
+
+@each_class
+def test_parameters_of_other_networks_change_nothing(cls, tmp_path):
+    small(cls, seed=1, policy_kwargs={"net_arch": [16, 8]}).save(tmp_path / "other")
+    model = small(cls)
+    with pytest.raises(ValueError, match=rf"Use {cls.__name__}\.load"):
+        model.set_parameters(tmp_path / "other")
+    with pytest.raises(ValueError, match="exact_match=False"):
+        model.set_parameters({"policy": small(cls, seed=1).policy.state_dict()})
+    assert_identical(model, small(cls))
+
+
+@pytest.mark.parametrize("preset", [None, "strong"])
+def test_a_default_model_goes_on_with_her(preset, tmp_path):
+    env, her = BitFlippingEnv(3, continuous=True), {"replay_buffer_class": sb3.HerReplayBuffer}
+    small(ACOff, env, preset=preset).save(tmp_path / "open")
+    model = ACOff.load(tmp_path / "open", env, random_episodes=0, **her)
+    assert model.learn(14)._n_updates and model.n_steps == 1
+    small(ACOff, env, preset=preset, n_steps=2).save(tmp_path / "chosen")
+    with pytest.raises(ValueError, match="n_steps=2 is not possible"):
+        ACOff.load(tmp_path / "chosen", env, **her)
+
+
+def test_a_her_model_goes_on_without_her(tmp_path):
+    env, her = BitFlippingEnv(3, continuous=True), {"replay_buffer_class": sb3.HerReplayBuffer}
+    small(OUDDPG, env, replay_buffer_kwargs={"n_sampled_goal": 2}, **her).save(tmp_path / "her")
+    assert OUDDPG.load(tmp_path / "her", env, replay_buffer_class=None).learn(14)._n_updates

@@ -128,6 +128,18 @@ def test_a_file_keeps_its_mode_and_may_have_the_longest_name(tmp_path):
 
 
 @posix_only
+def test_a_private_file_s_draft_is_private_from_the_start(tmp_path):
+    (tmp_path / "plain").touch()
+    write(path := tmp_path / "model.zip")
+    assert path.stat().st_mode == (tmp_path / "plain").stat().st_mode
+    path.chmod(0o600)
+    with replacing(path, "zip"):
+        (draft,) = tmp_path.glob(".*.partial")
+        assert draft.stat().st_mode & 0o777 == 0o600
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+@posix_only
 def test_a_pipe_stays_a_pipe(tmp_path):
     os.mkfifo(path := tmp_path / "model.zip")
     received = io.BytesIO()

@@ -1,0 +1,36 @@
+"""When `load` is given another class of buffer, what was set for the old one gives way."""
+
+import inspect
+import logging
+from typing import Any
+
+from stable_baselines3.common.buffers import NStepReplayBuffer
+
+from sb3_extras._replay.uniform import UniformReplayBuffer
+
+_MOST_USUAL_N_STEPS = 3  # No default or preset has given more, and older files do not say.
+
+
+def attributes_for(header: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    values = {"_given_n_steps": changes["n_steps"]} if "n_steps" in changes else {}
+    if "replay_buffer_class" not in changes:
+        return values
+    kind = changes["replay_buffer_class"] or UniformReplayBuffer
+    n_steps = header.get("n_steps", 1)
+    was_chosen = n_steps == header.get("_given_n_steps") or n_steps > _MOST_USUAL_N_STEPS
+    if not (was_chosen or issubclass(kind, UniformReplayBuffer | NStepReplayBuffer)):
+        values["n_steps"] = None
+    keeps_recency = issubclass(kind, UniformReplayBuffer) or "replay_recency" in changes
+    if header.get("replay_recency") and not keeps_recency:  # A preset may have set it.
+        values["replay_recency"] = 0.0
+        logging.getLogger("sb3_extras").warning(
+            "%s has no replay_recency, so this model replays uniformly.", kind.__name__
+        )
+    old_kind, options = (header.get(f"replay_buffer_{name}") or {} for name in ("class", "kwargs"))
+    if old_kind.get("__module__") != kind.__module__ and _keywords_of(kind).isdisjoint(options):
+        values["replay_buffer_kwargs"] = {}
+    return values
+
+
+def _keywords_of(kind: type) -> set[str]:
+    return {name for base in kind.__mro__ for name in inspect.signature(base.__init__).parameters}  # type: ignore[misc]
