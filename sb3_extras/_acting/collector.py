@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeI
 from sb3_extras._acting.exploration import HeldActions
 from sb3_extras._acting.vector_env import GymnasiumVecEnv, with_idle_steps
 from sb3_extras._kernels.finite import unfit_row
+from sb3_extras._replay.episodes import end_episodes
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._spaces import ActionFormat, by_key, shapes_of, without_key
 
@@ -60,8 +61,7 @@ class Collector:
         self.idling = with_idle_steps(env, unfit_buffer)
         if first_obs is not None:
             self.holds.release(slice(None))
-            if isinstance(buffer, UniformReplayBuffer):
-                buffer.end_episodes()
+            end_episodes(buffer)
             self._refuse_unfit(
                 "observation", wrapper.old_obs if wrapper and normalizes else first_obs
             )

@@ -83,7 +83,7 @@ class Categoricals:
         return self.logits.argmax(dim=2)
 
     def log_prob(self, draws: Tensor) -> Tensor:
-        return self.log_probabilities.gather(2, draws.transpose(1, 2)).sum(dim=1)
+        return self.log_probabilities.gather(2, draws.long().transpose(1, 2)).sum(dim=1)
 
     def entropy(self, draws: Tensor) -> Tensor:
         return -(self.probabilities * self.log_probabilities).sum(dim=(1, 2))
@@ -127,7 +127,7 @@ class Mixed:
 
     def log_prob(self, draws: Tensor) -> Tensor:
         amounts, choices = self._split(draws)
-        return self.amounts.log_prob(amounts) + self.choices.log_prob(choices.long())
+        return self.amounts.log_prob(amounts) + self.choices.log_prob(choices)
 
     def entropy(self, draws: Tensor) -> Tensor:
         amounts, choices = self._split(draws)
