@@ -44,6 +44,8 @@ _OF_MODELS = {
     "random_repeat": "env steps for which each of those is held. None holds them as any other.",
     "normalize_observations": "whether the policy scales them by their running mean and variance. "
     '"auto" does unless they are images, discrete, or scaled by a `VecNormalize`.',
+    "normalize_rewards": "whether the critics learn in a unit that follows the rewards' size. They "
+    'give values in the rewards\' own units all the same. "auto" does if they are ours.',
     "max_grad_norm": 'a limit on each network\'s gradient norm, or {"pi": ..., "qf": ...}.',
     "max_grad_value": "a limit on each of its entries, in the same form. It applies first.",
     "demonstration_share": "the share of each batch that is demonstrations, once some are loaded.",
@@ -80,6 +82,7 @@ _PASSED_ON = {
     "features_extractor_class": "what turns an observation into features.",
     "features_extractor_kwargs": "its arguments.",
     "normalize_images": "whether images of bytes are divided by 255.",
+    "scale_all_frames": "whether bytes of two or four axes count as such images, too.",
     "optimizer_class": "the class of the optimizers.",
     "optimizer_kwargs": "their arguments, besides the rate.",
 }

@@ -17,16 +17,22 @@ from typing_extensions import Self
 from sb3_extras import _checks as checks
 from sb3_extras._acting.env_state import prepare_env
 from sb3_extras._acting.exploration import CorrelatedNoise, check_noise_size
-from sb3_extras._acting.lean_vec_env import vectorized
+from sb3_extras._acting.flat_observations import policy_for, with_flat_observations
 from sb3_extras._base.keywords import explaining_keywords, refuse_models_keywords
 from sb3_extras._base.predicting import Predicting
 from sb3_extras._base.presets import Preset
 from sb3_extras._checks import Clip
 from sb3_extras._glossary import documented
+from sb3_extras._learning.scales import Scales
 from sb3_extras._learning.steps import prefer_fused_adam
 from sb3_extras._networks.images import mixes_channel_orders
 from sb3_extras._networks.policy import ExtrasPolicy
-from sb3_extras._networks.policy_setup import policy_options, should_normalize
+from sb3_extras._networks.policy_setup import (
+    mark_random_networks,
+    policy_options,
+    should_normalize,
+    use_reward_scale,
+)
 from sb3_extras._replay import setup as replay_setup
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._saving.model_file import ReadOnCpu
@@ -60,6 +66,7 @@ class ExtrasAlgorithm(Predicting):
         random_steps: int | None,
         random_repeat: int | None,
         normalize_observations: bool | str,
+        normalize_rewards: bool | str,
         max_grad_norm: Clip,
         max_grad_value: Clip,
         demonstration_share: float,
@@ -72,6 +79,7 @@ class ExtrasAlgorithm(Predicting):
         """:param stock: the arguments of SB3's `OffPolicyAlgorithm`."""
         if (env := prepare_env(env, stock["verbose"])) is not None:
             self._check_spaces(env)
+            policy = policy_for(env.observation_space, policy)
         stock = checks.copy_containers(stock)
         if isinstance(stock["device"], ReadOnCpu):
             stock["device"] = stock["device"].destination
@@ -84,6 +92,7 @@ class ExtrasAlgorithm(Predicting):
         if not (random_episodes or self._warm_up(self.learning_starts)):
             checks.refuse_unused("there is no random warm-up", random_repeat=random_repeat)
         self.normalize_observations = normalize_observations
+        self.normalize_rewards = normalize_rewards
         self.max_grad_norm = checks.copy_containers(max_grad_norm)
         self.max_grad_value = checks.copy_containers(max_grad_value)
         self.demonstration_share, self.bc_coef = demonstration_share, bc_coef
@@ -99,8 +108,7 @@ class ExtrasAlgorithm(Predicting):
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        if not isinstance(env, VecEnv):
-            env = vectorized(env, verbose, monitor_wrapper)
+        env = with_flat_observations(env, verbose, monitor_wrapper)
         if mixes_channel_orders(env.observation_space) and not is_vecenv_wrapped(
             env, VecTransposeImage
         ):
@@ -144,9 +152,8 @@ class ExtrasAlgorithm(Predicting):
         checks.check_number("learning_rate_decay", self.learning_rate_decay)
         for name in ("max_grad_norm", "max_grad_value"):
             checks.check_clip(name, getattr(self, name), sorted({*self._clip_parts.values()}))
-        checks.check_choice(
-            "normalize_observations", self.normalize_observations, (True, False, "auto")
-        )
+        for name in ("normalize_observations", "normalize_rewards"):
+            checks.check_choice(name, getattr(self, name), (True, False, "auto"))
         self._check_imitation()
         if isinstance(self.train_freq, list):
             self.train_freq = tuple(self.train_freq)
@@ -210,9 +217,15 @@ class ExtrasAlgorithm(Predicting):
         )
         options = policy_options(self.policy_class, self.policy_kwargs, as_built, normalize)
         refuse_models_keywords(self)
-        self.policy = self.policy_class(*arguments, **options)
+        build = functools.partial(self.policy_class, *arguments, **options)
+        self.policy = build()
         if isinstance(self.policy, ExtrasPolicy):
             self._architecture = self.policy._architecture()
+        self._fits_values = use_reward_scale(self.normalize_rewards, self.policy)
+        self._fits_values |= hasattr(self.policy, "atoms")
+        if normalize or self._fits_values:
+            mark_random_networks(self.policy, build)
+        self._scales = Scales(vars(self).setdefault("_scales_state", {}))
         self._create_aliases()
         if getattr(self.policy, "batch_norm", False) and self.batch_size < 2:
             raise ValueError("batch_norm needs a batch_size of at least 2")
@@ -286,7 +299,10 @@ class ExtrasAlgorithm(Predicting):
         :param reset_num_timesteps: whether the step count and the schedules start again.
         """
         name = tb_log_name or type(self).__name__
+        if self.env is not None:
+            self._scales.review(self.policy, self.replay_buffer, is_untrained=False)
         with self._cleanups:
+            self.when_learn_ends(lambda: self._scales.leave(self.policy, self.replay_buffer))
             super().learn(
                 total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar
             )

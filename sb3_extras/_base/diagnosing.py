@@ -58,9 +58,8 @@ class Diagnosing(UsersTrain):
     @torch.no_grad()
     def _look_at(self, given: Batch) -> dict[str, float]:
         model: Any = self
-        scale, dead = self._reward_scale(), figures.DeadUnits()
+        dead = figures.DeadUnits()
         batch = Batch(*map_fields(lambda tensor: tensor.to(self.device, copy=True), given))
-        batch = batch._replace(rewards=batch.rewards * scale)
         with contextlib.ExitStack() as stack:
             if self._backend.has_modes:
                 stack.enter_context(modes_kept(self.policy.modules()))
@@ -68,13 +67,13 @@ class Diagnosing(UsersTrain):
                 self.policy.eval()
             with dead.watching([self.policy]):
                 values, greedy = self._inspect(batch)
-            found = {"q_mean": values.mean().item() / scale, "dead_units": dead.share}
+            found = {"q_mean": values.mean().item(), "dead_units": dead.share}
             if is_library_code(model.td_loss):  # Otherwise the target is the user's own.
                 targets = self._value_targets(batch)
-                found["target_mean"] = targets.mean().item() / scale
-                found["td_error"] = (values - targets).abs().mean().item() / scale
+                found["target_mean"] = targets.mean().item()
+                found["td_error"] = (values - targets).abs().mean().item()
             else:
-                found["td_error"] = float(abs(self._latest_errors).mean()) / scale
+                found["td_error"] = float(abs(self._latest_errors).mean() * self._value_unit())
         return found | figures.of_actions(greedy, self._actions.n_amounts)
 
     def _gradient_norms(self) -> dict[str, float]:
@@ -92,7 +91,7 @@ class Diagnosing(UsersTrain):
 
     def _check_values(self, mean: float) -> None:
         largest = float(self._feed.batch.rewards.abs().max())
-        if abs(mean) * (1 - self.gamma) <= _FAR_BEYOND * largest or abs(mean) < 1:
+        if abs(mean) * (1 - self.gamma) <= _FAR_BEYOND * largest or abs(mean) < self._value_unit():
             return
         for buffer in (self.replay_buffer, self._demonstrations):
             if isinstance(buffer, ReplayBuffer) and buffer.size():
@@ -102,8 +101,8 @@ class Diagnosing(UsersTrain):
             self._notice(
                 "values",
                 f"the mean Q is {mean:.3g}, but the rewards so far allow no return beyond "
-                f"±{limit:.3g}, so the critic is diverging. Lower learning_rate or tau, pass "
-                'normalize_observations=True, or use preset="strong".',
+                f"±{limit:.3g}, so the critic is diverging. Lower learning_rate or tau, or "
+                'use preset="strong".',
             )
 
     def _check_rewards(self) -> None:

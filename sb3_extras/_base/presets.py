@@ -43,7 +43,6 @@ def strong_actor_critic(observations: spaces.Space, actions: spaces.Space) -> Va
         "learning_rate": 5e-4,
         "batch_size": 128,
         "n_steps": 2,
-        "normalize_observations": "auto",
         "policy_kwargs": {
             "net_arch": [128, 128],
             "batch_norm": True,

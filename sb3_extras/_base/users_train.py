@@ -1,4 +1,4 @@
-"""The part of the base class that keeps the normaliser fitted under a subclass's own `train`."""
+"""The part of the base class that keeps the scales fitted under a subclass's own `train`."""
 
 import contextlib
 import functools
@@ -7,6 +7,9 @@ from typing import Any
 
 from sb3_extras._base.demonstrating import Demonstrating
 from sb3_extras._glossary import documented
+from sb3_extras._learning.batch import batch_from
+from sb3_extras._learning.mixed_feed import can_be_sampled
+from sb3_extras._learning.scales import UPDATES_PER_SURVEY
 from sb3_extras._networks.normalizer import Undo
 from sb3_extras._saving.model_file import global_generators_seeded
 
@@ -15,7 +18,7 @@ _NEED_OUR_TRAIN = ("batch_norm", "unit_weights", "atoms", "averaged")  # Attribu
 
 @documented
 class UsersTrain(Demonstrating):
-    """A `train` written for SB3 samples the buffer itself, and knows nothing of the normaliser."""
+    """A `train` written for SB3 samples the buffer itself, and knows nothing of the scales."""
 
     _fitted_ahead: Undo | None = None  # Set while a subclass's `train` runs.
     _train_reaches_ours = False
@@ -34,12 +37,25 @@ class UsersTrain(Demonstrating):
             "_n_trains",
         ]
 
-    def _fit_ahead(self) -> Undo:
-        if self._train_reaches_ours or not self._normalizes() or not self.replay_buffer.size():
-            return []
+    def _own_samples(self) -> Any:
         with global_generators_seeded(self._generator, self.num_timesteps, self._n_updates):
-            samples = self.replay_buffer.sample(self.batch_size, env=self._vec_normalize_env)
-        return self.policy.normalizer.update(samples.observations)
+            return self.replay_buffer.sample(self.batch_size, env=self._vec_normalize_env)
+
+    def _fit_ahead(self) -> Undo:
+        if self._train_reaches_ours or not can_be_sampled(self.replay_buffer):
+            return []
+        observations = self._own_samples().observations if self._normalizes() else None
+        return self._fit_observations(observations)
+
+    def _fit_values_behind(self, n_updates_before: int) -> None:
+        if not (self._fits_values and can_be_sampled(self.replay_buffer)):
+            return
+        if (
+            not n_updates_before
+            or n_updates_before // UPDATES_PER_SURVEY != self._n_updates // UPDATES_PER_SURVEY
+        ):
+            batch = batch_from(self._own_samples(), self._actions, self.gamma)
+            self._fit_values(batch, batch.rewards.cpu().numpy() / self.n_steps, is_due=True)
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Run a burst of updates on whichever backend is active.
@@ -47,7 +63,9 @@ class UsersTrain(Demonstrating):
         :param gradient_steps: how many updates.
         :param batch_size: transitions for each. None is the model's.
         """
-        if self._fitted_ahead:  # The override leads here after all, where each batch is fitted.
+        if (
+            self._fitted_ahead is not None
+        ):  # The override leads here after all, where each batch is fitted.
             for take_back in self._fitted_ahead:
                 take_back()
             self._fitted_ahead, self._train_reaches_ours = [], True
@@ -67,6 +85,7 @@ class UsersTrain(Demonstrating):
                     f"{' and '.join(names)}. Call super().train, and override td_loss or "
                     "actor_loss."
                 )
+            self._fit_values_behind(updates)
 
     @contextlib.contextmanager
     def _demonstrations_in_use(self) -> Iterator[None]:
@@ -92,6 +111,8 @@ def _fitting_ahead(train: Callable[..., Any]) -> Callable[..., Any]:
     def fit_and_train(self: UsersTrain, *args: Any, **kwargs: Any) -> Any:
         if self._fitted_ahead is not None:  # One override calls another.
             return train(self, *args, **kwargs)
+        if self._puts_off_updates():
+            return None
         self._fitted_ahead = self._fit_ahead()
         try:
             with contextlib.ExitStack() as checks:

@@ -21,7 +21,10 @@ def td_target(rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor
     return rewards + discounts * next_values
 
 
-def huber(errors: Tensor) -> Tensor:
+def huber(errors: Tensor, unit: Tensor | float = 1.0) -> Tensor:
+    """Half the square, which goes on as a straight line beyond `unit`."""
+    if isinstance(unit, Tensor) or unit != 1:
+        return huber(errors / unit) * (unit * unit)
     return functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
 
 
@@ -31,12 +34,12 @@ def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
 
 
 def critic_losses(
-    values: Sequence[Tensor], targets: Tensor, use_huber: bool
+    values: Sequence[Tensor], targets: Tensor, huber_from: Tensor | float | None
 ) -> tuple[Tensor, Tensor]:
     """Each transition's loss, summed over the critics, and its largest absolute error."""
     check_same_shape(values=values[0], targets=targets)
     errors = torch.cat([*values], dim=1) - targets
-    losses = huber(errors) if use_huber else errors * errors
+    losses = errors * errors if huber_from is None else huber(errors, huber_from)
     return losses.sum(dim=1, keepdim=True), errors.detach().abs().amax(dim=1, keepdim=True)
 
 

@@ -1,6 +1,7 @@
 """Running statistics of what the updates are given, kept inside the policy."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,35 +9,48 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
-from sb3_extras._networks.fitting import Fitter
-from sb3_extras._spaces import by_key
+from sb3_extras._networks import migrations
+from sb3_extras._networks.fitting import (
+    ABSOLUTE_FLOOR,
+    CLIP,
+    NO_LIMIT,
+    RELATIVE_FLOOR,
+    Fitter,
+    Statistics,
+)
+from sb3_extras._spaces import by_key, is_byte_frame
 
-CLIP = 5.0
-# The variance's floor is relative to the mean, so that observations of any scale are treated
-# alike while float32 rounding noise in a constant entry is not blown up.
-RELATIVE_FLOOR, ABSOLUTE_FLOOR = 1e-12, 1e-36
+NormalizedExtractor = migrations.NormalizedExtractor
+__all__ = ["CLIP"]
 
 Undo = list[Callable[[], None]]
 
 
-def normalizable_keys(space: spaces.Space) -> list[Any]:
-    """Images and discrete entries already have a fixed scale."""
+def normalizable_keys(space: spaces.Space, with_frames: bool = True) -> list[Any]:
+    """Images and discrete entries already have a fixed scale.
+
+    :param with_frames: whether to include bytes of two or four axes, unlike SB3's images.
+    """
     return [
         key
         for key, part in by_key(space).items()
-        if isinstance(part, spaces.Box) and not is_image_space(part)
+        if isinstance(part, spaces.Box)
+        and not (is_image_space(part) or (is_byte_frame(part) and not with_frames))
     ]
 
 
 class RunningMoments(nn.Module):
+    """Until they are first fitted, they change nothing."""
+
     __module__ = "sb3_extras._common.normalizer"  # As saved files name it.
 
     mean: torch.Tensor
     variance: torch.Tensor
     count: torch.Tensor
+    low: torch.Tensor
+    high: torch.Tensor
     _fitting: tuple[Any, Any] = (None, None)  # A `Fitter`, after what it was made for.
 
     def __init__(self, size: int) -> None:
@@ -44,31 +58,49 @@ class RunningMoments(nn.Module):
         self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(size, dtype=torch.float64))
         self.register_buffer("count", torch.zeros(1, dtype=torch.float64))
+        self.register_buffer("low", torch.full((size,), -NO_LIMIT))
+        self.register_buffer("high", torch.full((size,), NO_LIMIT))
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
         """The statistics stay on the CPU, in float64, which not every device has."""
         probe = fn(torch.zeros(1))
         return super()._apply(fn, recurse) if probe.is_cpu and probe.is_shared() else self
 
-    def update(self, values: np.ndarray) -> Undo:
+    def statistics(self) -> Statistics:
+        """Arrays that share the buffers' memory."""
+        tensors = self.mean, self.variance, self.count, self.low, self.high
+        return Statistics(*(each.numpy() for each in tensors))
+
+    def update(self, values: np.ndarray, horizon: float = math.inf) -> Undo:
         """Fit them to one more batch."""
-        tensors: list[Any] = [*self._buffers.values()]
+        tensors: Any = self._buffers.values()
         basis = len(values), *map(torch.Tensor.data_ptr, tensors)
         if basis != self._fitting[0]:
-            vars(self)["_fitting"] = basis, Fitter(len(values), *(each.numpy() for each in tensors))
+            vars(self)["_fitting"] = basis, Fitter(len(values), self.statistics())
         fitter = self._fitting[1]
-        fitter.fit(values)
+        fitter.fit(values, horizon)
         return [fitter.undo]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_fitting"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        migrations.add_limits(self._buffers, "")
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        migrations.add_limits(state_dict, prefix)
+        if not self.count.item():  # Weights that come without statistics are for raw values.
+            for name, value in self._buffers.items():
+                state_dict.setdefault(prefix + name, value)
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _terms(self, device: torch.device) -> list[torch.Tensor]:
         floor = RELATIVE_FLOOR * self.mean * self.mean + ABSOLUTE_FLOOR
         # In two parts, the mean is as exact as the values, however far from 0 they lie.
         center = self.mean.float()
         parts = center, (self.mean - center).float(), (self.variance + floor).rsqrt().float()
-        return [part.to(device) for part in parts]
+        return [part.to(device) for part in (*parts, self.low, self.high)]
 
     @contextlib.contextmanager
     def unchanging(self, device: torch.device) -> Iterator[None]:
@@ -100,26 +132,26 @@ class RunningMoments(nn.Module):
 def _scaled(values: torch.Tensor, *terms: torch.Tensor) -> torch.Tensor:
     if values.ndim != 2:
         return _scaled(values.flatten(1), *terms).reshape(values.shape)
-    center, rest, scale = terms
-    return ((values - center - rest) * scale).clamp(-CLIP, CLIP)
+    center, rest, scale, low, high = terms
+    return ((values - center - rest) * scale).clamp(low, high)
 
 
 class ObservationNormalizer(nn.Module):
     __module__ = "sb3_extras._common.normalizer"  # As saved files name it.
 
-    def __init__(self, space: spaces.Space) -> None:
+    def __init__(self, space: spaces.Space, keys: list[Any]) -> None:
         super().__init__()
-        self.keys = normalizable_keys(space)
+        self.keys = keys
         sizes = [spaces.flatdim(by_key(space)[key]) for key in self.keys]
         self.moments = nn.ModuleList(map(RunningMoments, sizes))
         self.by_key: dict[Any, Any] = dict(zip(self.keys, self.moments, strict=True))
 
-    def update(self, observations: Any) -> Undo:
+    def update(self, observations: Any, horizon: float = math.inf) -> Undo:
         return [
             undo
             for key, moments in self.by_key.items()
             for undo in moments.update(
-                (observations if key is None else observations[key]).cpu().numpy()
+                (observations if key is None else observations[key]).cpu().numpy(), horizon
             )
         ]
 
@@ -127,25 +159,3 @@ class ObservationNormalizer(nn.Module):
         if not isinstance(observations, dict):
             return self.by_key[None](observations)
         return observations | {key: each(observations[key]) for key, each in self.by_key.items()}
-
-
-class NormalizedExtractor(BaseFeaturesExtractor):
-    """Puts the policy's one normaliser in front of a network's own extractor."""
-
-    __module__ = "sb3_extras._common.normalizer"  # As saved files name it.
-
-    def __init__(self, normalizer: ObservationNormalizer, extractor: BaseFeaturesExtractor) -> None:
-        super().__init__(extractor._observation_space, extractor.features_dim)
-        self.normalizer, self.extractor = normalizer, extractor
-
-    def __getattr__(self, name: str) -> Any:
-        """Scripts reach into their own extractor as `model.actor.features_extractor.NAME`."""
-        try:
-            return super().__getattr__(name)
-        except AttributeError:
-            if name.startswith("_") or name == "extractor":
-                raise
-            return getattr(self.extractor, name)
-
-    def forward(self, observations: Any) -> torch.Tensor:
-        return self.extractor(self.normalizer(observations))

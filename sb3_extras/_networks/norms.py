@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _MOMENTUM, _EPSILON = 0.05, 1e-5
+_SHORTEST_ROW = 1e-20
 
 
 class BatchNorm(nn.Module):
@@ -69,6 +70,17 @@ def to_unit_length(weights: Iterable[nn.Parameter]) -> None:
     for each in weights:
         if each.requires_grad:
             each.div_(each.norm(dim=1, keepdim=True))
+
+
+@contextlib.contextmanager
+def lengths_kept(weights: Iterable[nn.Parameter]) -> Iterator[None]:
+    """Each row ends as long as it began: 1, unless the user has loaded or trained it."""
+    with torch.no_grad():
+        lengths = {each: each.norm(dim=1, keepdim=True) for each in weights if each.requires_grad}
+    yield
+    with torch.no_grad():
+        for each, length in lengths.items():
+            each.mul_(length / each.norm(dim=1, keepdim=True).clamp(min=_SHORTEST_ROW))
 
 
 def add_norms(layers: nn.Sequential, norm: type[nn.Module] | None) -> nn.Sequential:

@@ -1,10 +1,11 @@
 """What the policies of all four algorithms add to SB3's."""
 
 from operator import attrgetter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.torch_layers import (
     BaseFeaturesExtractor,
     FlattenExtractor,
@@ -16,19 +17,20 @@ from typing_extensions import Self
 
 from sb3_extras._checks import check_choice, copy_containers, refuse_unused
 from sb3_extras._glossary import documented
+from sb3_extras._networks import migrations
 from sb3_extras._networks.atoms import Atoms
-from sb3_extras._networks.images import extractor_for
+from sb3_extras._networks.images import extractor_for, is_other_frame
 from sb3_extras._networks.layers import submodule
-from sb3_extras._networks.normalizer import (
-    NormalizedExtractor,
-    ObservationNormalizer,
-    normalizable_keys,
-)
+from sb3_extras._networks.network import ValueNetwork, prepare_inputs
+from sb3_extras._networks.normalizer import ObservationNormalizer, normalizable_keys
 from sb3_extras._networks.norms import add_norms, normed_weights, to_unit_length
 from sb3_extras._networks.predictor import Predictor
-from sb3_extras._spaces import ActionFormat
+from sb3_extras._networks.reward_scale import RewardScale
+from sb3_extras._spaces import ActionFormat, by_key
 
 _is_training = attrgetter("training")
+
+Part = TypeVar("Part", bound=BaseModel)
 
 
 def mlp(
@@ -41,6 +43,11 @@ def mlp(
 ) -> nn.Sequential:
     layers = create_mlp(n_inputs, n_outputs, net_arch, activation_fn, with_bias=with_bias)
     return add_norms(nn.Sequential(*layers), norm)
+
+
+def keys_to_normalize(space: spaces.Space, extractor: type, scale_all_frames: bool) -> list[Any]:
+    """A filter would see one pattern differently at each pixel, if each had its own scale."""
+    return normalizable_keys(space, extractor is FlattenExtractor or not scale_all_frames)
 
 
 def fits_a_table(observations: spaces.Space, actions: spaces.Space) -> bool:
@@ -68,7 +75,7 @@ class ExtrasPolicy(Predictor):
     _acting: ClassVar[str]  # The network that chooses actions.
 
     # For released policies, which are unpickled without `__init__`.
-    layer_norm = unit_weights = averaged = tabular = False
+    layer_norm = unit_weights = averaged = tabular = scale_all_frames = False
 
     def __init__(
         self,
@@ -76,32 +83,47 @@ class ExtrasPolicy(Predictor):
         action_space: spaces.Space,
         *args: Any,
         normalize_observations: bool = False,
+        scale_all_frames: bool = True,
         **kwargs: Any,
     ) -> None:
         check_choice("normalize_observations", normalize_observations, (True, False))
-        if normalize_observations and not normalizable_keys(observation_space):
+        options = kwargs | {"scale_all_frames": scale_all_frames}
+        extractor = extractor_for(self._default_extractor, observation_space, options)
+        keys = keys_to_normalize(observation_space, extractor, scale_all_frames)
+        if normalize_observations and not keys:
             raise ValueError(
                 f"normalize_observations has nothing to work on in {observation_space}: "
                 "images and discrete observations already have a fixed scale"
             )
         self.normalize_observations = normalize_observations
+        self.scale_all_frames = scale_all_frames
         self._actions = ActionFormat(action_space)
-        extractor = extractor_for(self._default_extractor, observation_space, kwargs)
         kwargs = copy_containers(kwargs) | {"features_extractor_class": extractor}
         super().__init__(observation_space, action_space, *args, **kwargs)
 
     @classmethod
     def load(cls, path: str, device: torch.device | str = "auto") -> Self:
         """SB3's, but by way of the CPU: the statistics are float64, which MPS does not have."""
-        return super().load(path, "cpu").to(get_device(device))
+        saved = torch.load(path, map_location="cpu", weights_only=False)
+        policy = cls(**migrations.policy_arguments(saved["data"]))
+        policy.load_state_dict(saved["state_dict"])
+        return policy.to(get_device(device))
 
-    def make_features_extractor(self) -> BaseFeaturesExtractor:
-        extractor = super().make_features_extractor()
-        if not self.normalize_observations:
-            return extractor
-        if not hasattr(self, "normalizer"):
-            self.normalizer = ObservationNormalizer(self.observation_space)
-        return NormalizedExtractor(self.normalizer, extractor)
+    def _with_scales(self, network: Part) -> Part:
+        """Gives it the policy's one normaliser and one reward scale."""
+        space = self.observation_space
+        if self.normalize_observations and "normalizer" not in self._modules:
+            keys = keys_to_normalize(space, self.features_extractor_class, self.scale_all_frames)
+            self.normalizer = ObservationNormalizer(space, keys)
+        has_frames = self.normalize_images and any(map(is_other_frame, by_key(space).values()))
+        prepare_inputs(
+            network, self._modules.get("normalizer"), has_frames and self.scale_all_frames
+        )
+        if isinstance(network, ValueNetwork):
+            if "reward_scale" not in self._modules:
+                self.reward_scale = RewardScale()
+            network.reward_scale = self.reward_scale
+        return network
 
     def _deployed(self) -> nn.Module:
         """The network behind `predict`."""
@@ -112,15 +134,18 @@ class ExtrasPolicy(Predictor):
             self.atoms = Atoms(count)
         return self.atoms
 
-    def _start_at_unit_length(self) -> None:
+    def _finish_networks(self) -> None:
+        for network in self.children():  # A subclass may have made some itself.
+            if isinstance(network, BaseModel):
+                self._with_scales(network)
         if self.unit_weights:
             if not (weights := normed_weights(self)):
                 raise ValueError("unit_weights would have no effect: no linear layer has a norm")
             to_unit_length(weights)
 
     def _architecture(self) -> dict[str, Any]:
-        names = ("net_arch", "normalize_observations", *self._architecture_names)
-        return {name: getattr(self, name) for name in names}
+        names = ("net_arch", "normalize_observations", "scale_all_frames")
+        return {name: getattr(self, name) for name in (*names, *self._architecture_names)}
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return super()._get_constructor_parameters() | self._architecture()

@@ -27,7 +27,6 @@ from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.feed import Noise
 from sb3_extras._networks.layers import submodule
-from sb3_extras._networks.normalizer import Undo
 from sb3_extras.acoff._analysis import ActorAnalysis as ActorAnalysis  # Pickles name it here.
 from sb3_extras.acoff._analysis import Analysis
 from sb3_extras.acoff._networks import drawn_actions, torch_noise
@@ -46,7 +45,6 @@ class ACOff(Analysis):
     :param baseline: "value" for a learned V, "mean" for the mean of a state's actions, or None.
     :param normalize_advantage: whether advantages are standardised over the batch.
     :param n_action_samples: actions drawn per replayed state, or "all" for Discrete.
-    :param normalize_rewards: whether rewards are divided by their root mean square.
     :param noise_correlation: the lag-1 correlation of the noise from which actions are drawn.
     :param saturation_penalty: keeps every legal choice likely enough to be tried, and to recover.
     :param action_noise: one of SB3's, added to Box actions while collecting.
@@ -117,6 +115,7 @@ class ACOff(Analysis):
         random_steps: int | None = None,
         random_repeat: int | None = None,
         normalize_observations: bool | str = "auto",
+        normalize_rewards: bool | str = "auto",
         max_grad_norm: Clip = None,
         max_grad_value: Clip = None,
         demonstration_share: float = 0.5,
@@ -129,7 +128,6 @@ class ACOff(Analysis):
         baseline: str | None = "value",
         normalize_advantage: bool = True,
         n_action_samples: int | str = 8,
-        normalize_rewards: bool = True,
         noise_correlation: float = 0.0,
         policy_delay: int = 1,
         cautious_actor: bool = False,
@@ -170,6 +168,7 @@ class ACOff(Analysis):
             random_steps=random_steps,
             random_repeat=random_repeat,
             normalize_observations=normalize_observations,
+            normalize_rewards=normalize_rewards,
             max_grad_norm=max_grad_norm,
             max_grad_value=max_grad_value,
             demonstration_share=demonstration_share,
@@ -186,7 +185,6 @@ class ACOff(Analysis):
         self.baseline = baseline
         self.normalize_advantage = normalize_advantage
         self.n_action_samples = n_action_samples
-        self.normalize_rewards = normalize_rewards
         self.noise_correlation = noise_correlation
         self.policy_delay, self.cautious_actor = policy_delay, cautious_actor
         self.target_networks, self.saturation_penalty = target_networks, saturation_penalty
@@ -204,12 +202,7 @@ class ACOff(Analysis):
         if not issubclass(self.policy_class, MlpPolicy):
             raise ValueError("ACOff needs one of the policies in sb3_extras.acoff, or a subclass")
         check_choice("baseline", self.baseline, ("value", "mean", None))
-        for name in (
-            "normalize_advantage",
-            "normalize_rewards",
-            "cautious_actor",
-            "target_networks",
-        ):
+        for name in ("normalize_advantage", "cautious_actor", "target_networks"):
             check_choice(name, getattr(self, name), (True, False))
         for name in ("target_update_interval", "policy_delay"):
             setattr(self, name, whole_number(name, getattr(self, name), 1))
@@ -332,11 +325,6 @@ class ACOff(Analysis):
 
     def _needs_own_acting(self) -> str | None:
         return "noise_correlation" if self.noise_correlation else None
-
-    def _fit_statistics(self, batch: Batch) -> Undo:
-        rewards = self._feed.rewards_per_step(self.replay_buffer)
-        moments = submodule(self.policy, "reward_moments")
-        return super()._fit_statistics(batch) + moments.update(rewards)
 
     def _draws(self, batch_size: int, per_state: int) -> np.ndarray:
         actions, generator = self._actions, self._generator

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
@@ -13,6 +12,7 @@ from torch.nn import functional
 
 from sb3_extras._networks.atoms import Atoms
 from sb3_extras._networks.layers import is_called_plainly
+from sb3_extras._networks.network import Network, ValueNetwork
 from sb3_extras._networks.predictor import Predictor
 from sb3_extras._spaces import ActionFormat
 from sb3_extras.acoff._distributions import Categoricals, Distribution, Mixed, SquashedGaussian
@@ -22,7 +22,7 @@ _MANY_FEATURES = 24  # With fewer, sharing their part of a product saves less th
 NetworkFactory = Callable[[int, int], nn.Module]
 
 
-class _Head(BaseModel):
+class _Head(Network):
     def __init__(
         self, policy: Any, extractor: BaseFeaturesExtractor, trains_extractor: bool
     ) -> None:
@@ -59,7 +59,24 @@ class Actor(_Head, Predictor):
             self.log_std = nn.Parameter(torch.full((size,), float(policy.log_std_init)))
         self.net = make(extractor.features_dim, n_outputs)
 
-    def forward(self, obs: PyTorchObs, masks: Tensor | None = None) -> Distribution:
+    def streams(self) -> list[nn.Module]:
+        return [self.net]
+
+    def forward(
+        self,
+        obs: PyTorchObs,
+        masks: Tensor | bool | None = None,
+        deterministic: bool | None = None,
+    ) -> Any:
+        """A distribution, or as in SAC flat actions, if it is told whether to be deterministic."""
+        if isinstance(masks, bool):  # SAC's second argument.
+            masks, deterministic = None, masks
+        distribution = self._distribution(obs, masks)
+        return (
+            distribution if deterministic is None else self._actions_of(distribution, deterministic)
+        )
+
+    def _distribution(self, obs: PyTorchObs, masks: Tensor | None) -> Distribution:
         outputs, choices = self.net(self.features(obs)), self._actions.choices.tolist()
         if not choices:
             return self._gaussian(outputs)
@@ -85,7 +102,9 @@ class Actor(_Head, Predictor):
         return self._predict_masked(observation, deterministic, None)
 
     def _predict_masked(self, observation: Any, deterministic: bool, masks: Any) -> Tensor:
-        distribution = self(observation, masks)
+        return self._actions_of(self(observation, masks), deterministic)
+
+    def _actions_of(self, distribution: Distribution, deterministic: bool) -> Tensor:
         if deterministic:
             return distribution.mode()
         return distribution.actions(distribution.draw(self._fresh_noise(distribution)))[:, 0]
@@ -142,7 +161,7 @@ def _with_shared_features(network: Any, features: Tensor, actions: Tensor) -> Te
     return hidden.view(*actions.shape[:2], -1)
 
 
-class Critic(_Head):
+class Critic(_Head, ValueNetwork):
     """For Discrete, each network has an output per action. Otherwise the action is an input."""
 
     atoms: Atoms | None
@@ -169,12 +188,23 @@ class Critic(_Head):
         As in SAC, actions of shape (batch, size) give columns.
         """
         outputs = self.logits(obs, actions, count)
-        return tuple(
-            each.squeeze(2) if self.atoms is None else self.atoms(each) for each in outputs
-        )
+        if self.atoms is None:
+            return tuple(self.in_reward_units(each.squeeze(2)) for each in outputs)
+        return tuple(map(self.atoms, outputs))
+
+    def streams(self) -> list[nn.Module]:
+        return [*self.q_networks]
+
+    def stream_inputs(self, obs: PyTorchObs, actions: Tensor) -> Tensor:
+        features = self.features(obs)
+        if self.by_action:
+            return features
+        if self._actions.n_choices:
+            actions = self._with_one_hot_choices(actions[:, None], features)[:, 0]
+        return torch.cat([features, actions], dim=1)
 
     def logits(self, obs: PyTorchObs, actions: Tensor, count: int | None = None) -> list[Tensor]:
-        """Of shape (batch, n, atoms). With one atom they are the values themselves."""
+        """Of shape (batch, n, atoms). With one atom they are the scaled values."""
         features, networks = self.features(obs), [*self.q_networks][:count]
         if actions.ndim < 3:
             actions = actions.reshape(len(features), 1, self._actions.size)
@@ -204,10 +234,13 @@ class Critic(_Head):
         return self(obs, actions, count=1)[0]
 
 
-class Baseline(_Head):
+class Baseline(_Head, ValueNetwork):
     def __init__(self, policy: Any, extractor: BaseFeaturesExtractor, make: NetworkFactory) -> None:
         super().__init__(policy, extractor, not policy.share_features_extractor)
         self.net = make(extractor.features_dim, 1)
 
+    def streams(self) -> list[nn.Module]:
+        return [self.net]
+
     def forward(self, obs: PyTorchObs) -> Tensor:
-        return self.net(self.features(obs))
+        return self.in_reward_units(self.net(self.features(obs)))

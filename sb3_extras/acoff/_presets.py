@@ -11,8 +11,6 @@ def _for_choices(actions: spaces.Space) -> Values:
         "baseline": "mean",
         "ent_coef": 0.0,
         "saturation_penalty": 0.2,
-        # As a rare reward becomes common its scale would fall, below the values learned so far.
-        "normalize_rewards": False,
     }
     if isinstance(actions, spaces.Discrete):
         actor["n_action_samples"] = "all"

@@ -1,6 +1,5 @@
 """ACOff's update: the critics, the baseline, the score-function actor and the entropy's weight."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -22,7 +21,6 @@ from sb3_extras._learning.losses import (
 )
 from sb3_extras._learning.steps import live
 from sb3_extras._learning.updater import Metrics
-from sb3_extras._networks.layers import submodule
 from sb3_extras.acoff import _losses as losses
 from sb3_extras.acoff._distributions import Distribution
 
@@ -38,7 +36,7 @@ class _Judgement(NamedTuple):
     shares: Tensor  # Each draw's share in its state's mean.
     expected: Tensor  # That mean of Q.
     baseline: Tensor
-    advantages: Tensor
+    advantages: Tensor  # These two are in the unit of the reward scale, or standardised.
     advantage_std: Tensor
     entropy: Tensor
     ent_coef: Tensor
@@ -63,7 +61,6 @@ class Update(ExtrasAlgorithm):
     target_networks: bool
     baseline: str | None
     normalize_advantage: bool
-    normalize_rewards: bool
 
     def _settings(self) -> tuple[Any, ...]:
         networks = (
@@ -91,7 +88,6 @@ class Update(ExtrasAlgorithm):
         return actor
 
     def _update(self, batch: Batch, skipped: str) -> tuple[Tensor, Metrics]:
-        batch = batch._replace(rewards=batch.rewards * live(self._reward_scale))
         td_errors, metrics = self._critic_step(batch)
         if "actor" not in skipped:
             metrics |= self._actor_step(batch)
@@ -113,7 +109,7 @@ class Update(ExtrasAlgorithm):
         metrics |= self._describe(judged)
         if self.baseline == "value":
             metrics["value_loss"] = functional.mse_loss(judged.baseline, judged.expected)
-            self._step("value_net", metrics["value_loss"])
+            self._step("value_net", self._without_units(metrics["value_loss"], 2))
         self._step("actor", actor_loss)
         if self.policy.averaged:
             self._polyak_update(self.actor, self.policy.actor_target)
@@ -141,7 +137,8 @@ class Update(ExtrasAlgorithm):
             target = self._categorical_target(batch, twins, shares)
             return categorical_losses([each[:, 0] for each in taken], target, atoms.values)
         values = self._scalar_target(batch, twins, shares)
-        return critic_losses(taken, values, use_huber=self.prioritized_replay == "lap")
+        huber_from = self._value_unit() if self.prioritized_replay == "lap" else None
+        return critic_losses(taken, values, huber_from)
 
     @torch.no_grad()
     def _next_actions(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -205,6 +202,7 @@ class Update(ExtrasAlgorithm):
             expected = losses.expectation(values, shares)
         baseline = self.value_net(batch.observations) if self.baseline == "value" else expected
         advantages = values if self.baseline is None else values - baseline.detach()
+        advantages = self._without_units(advantages)
         standardized, std = losses.standardize(advantages, shares)
         return _Judgement(
             *(batch, distribution, draws, shares, expected, baseline),
@@ -229,10 +227,11 @@ class Update(ExtrasAlgorithm):
         return every.expand_as(shares)[:, :, None], shares
 
     def _describe(self, judged: _Judgement) -> Metrics:
-        metrics = {name: getattr(judged, name) for name in ("entropy", "ent_coef", "advantage_std")}
+        metrics = {"entropy": judged.entropy, "ent_coef": judged.ent_coef}
+        metrics["advantage_std"] = judged.advantage_std * self._value_unit()
         if self.baseline == "value":
-            predicted = judged.baseline.detach()
-            metrics["explained_variance"] = losses.explained_variance(predicted, judged.expected)
+            pair = map(self._without_units, (judged.baseline.detach(), judged.expected))
+            metrics["explained_variance"] = losses.explained_variance(*pair)
         if self._actions.n_amounts:
             metrics["std"] = judged.distribution.std.detach().mean()  # type: ignore[union-attr]
         return metrics
@@ -250,9 +249,3 @@ class Update(ExtrasAlgorithm):
             return -n_amounts
         of_choices = _DISCRETE_ENTROPY_SHARE * distribution.max_entropy().mean()
         return of_choices - n_amounts if n_amounts else of_choices
-
-    def _reward_scale(self) -> float:
-        if not self.normalize_rewards:
-            return 1.0
-        mean, variance, _ = submodule(self.policy, "reward_moments")._buffers.values()
-        return 1 / (math.sqrt(variance.item() + mean.item() ** 2) or 1.0)

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from sb3_extras._checks import check_choice, check_number, refuse_unused
 from sb3_extras._glossary import documented
 from sb3_extras._networks.actor_critic import NORM_OPTIONS, ActorCriticPolicy
-from sb3_extras._networks.normalizer import RunningMoments
+from sb3_extras._networks.migrations import convert_reward_moments
+from sb3_extras._networks.network import networks_of
 from sb3_extras._networks.policy import check_table, mlp
 from sb3_extras.acoff._distributions import LOG_STD_MAX, LOG_STD_MIN
 from sb3_extras.acoff._networks import Actor, Baseline, Critic, NetworkFactory
@@ -92,7 +93,7 @@ class MlpPolicy(ActorCriticPolicy):
         self.log_std_init, self.state_dependent_std = log_std_init, state_dependent_std
         self.share_features_extractor = share_features_extractor
         self._build(lr_schedule(1))
-        self._start_at_unit_length()
+        self._finish_networks()
 
     def _factories(self) -> dict[str, NetworkFactory]:
         sizes = (
@@ -134,8 +135,9 @@ class MlpPolicy(ActorCriticPolicy):
         if self.averaged:
             self.actor_target = Actor(self, extractor(), make["pi"]).eval()
             self.actor_target.load_state_dict(self.actor.state_dict())
+        for network in networks_of(self):
+            self._with_scales(network)
         self.log_ent_coef = nn.Parameter(torch.tensor([math.log(0.1)]))
-        self.reward_moments = RunningMoments(1)
 
         def optimizer(parameters: Any) -> torch.optim.Optimizer:
             build: Any = self.optimizer_class
@@ -153,6 +155,11 @@ class MlpPolicy(ActorCriticPolicy):
         self.value_net.optimizer = optimizer(self.value_net.own_parameters())
         self.ent_coef_optimizer = torch.optim.Adam([self.log_ent_coef], lr=rate)
         self.critic_target.set_training_mode(False)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        if "reward_scale" in self._modules:
+            convert_reward_moments(self, state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def train(self, mode: bool = True) -> "MlpPolicy":
         super().train(mode)

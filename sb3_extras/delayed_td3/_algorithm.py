@@ -115,7 +115,8 @@ class DelayedTD3(ExtrasAlgorithm):
         action_repeat: int = 1,
         random_steps: int | None = None,
         random_repeat: int | None = None,
-        normalize_observations: bool | str = False,
+        normalize_observations: bool | str = "auto",
+        normalize_rewards: bool | str = "auto",
         max_grad_norm: Clip = None,
         max_grad_value: Clip = None,
         demonstration_share: float = 0.5,
@@ -160,6 +161,7 @@ class DelayedTD3(ExtrasAlgorithm):
             random_steps=random_steps,
             random_repeat=random_repeat,
             normalize_observations=normalize_observations,
+            normalize_rewards=normalize_rewards,
             max_grad_norm=max_grad_norm,
             max_grad_value=max_grad_value,
             demonstration_share=demonstration_share,
@@ -239,7 +241,7 @@ class DelayedTD3(ExtrasAlgorithm):
             if self._imitates(batch):
                 metrics["bc_loss"] = live(self._bc_weight) * self._imitation_loss(batch)
                 loss = loss + metrics["bc_loss"]
-            self._step("actor", loss)
+            self._step("actor", self._without_units(loss))
             self._polyak_update(self.critic, self.critic_target)
             self._polyak_update(self.actor, self.actor_target)
         return td_errors, metrics
@@ -263,7 +265,8 @@ class DelayedTD3(ExtrasAlgorithm):
             shares = categorical_target(batch.rewards, batch.discounts, following, atoms)
             return categorical_losses(taken, shares, atoms)
         values = clipped_double_target(batch.rewards, batch.discounts, twins)
-        return critic_losses(taken, values, use_huber=self.prioritized_replay == "lap")
+        huber_from = self._value_unit() if self.prioritized_replay == "lap" else None
+        return critic_losses(taken, values, huber_from)
 
     def _smoothed(self, actions: Tensor, batch: Batch) -> Tensor:
         if batch.noise is None:

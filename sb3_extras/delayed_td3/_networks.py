@@ -1,16 +1,39 @@
-"""SB3's critic, with a distribution of returns. Saved policies name this module."""
+"""SB3's actor and critic in the env's units, and atoms. Saved policies name this module."""
 
 from typing import Any
 
 import torch
-from stable_baselines3.common.policies import ContinuousCritic
+from stable_baselines3.common import policies
 from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.td3 import policies as td3
 from torch import Tensor, nn
 
 from sb3_extras._networks.atoms import Atoms
+from sb3_extras._networks.network import Network, ValueNetwork
 
 
-class CategoricalCritic(ContinuousCritic):
+class Actor(Network, td3.Actor):
+    def streams(self) -> list[nn.Module]:
+        return [self.mu]
+
+
+class _Critic(ValueNetwork, policies.ContinuousCritic):
+    def streams(self) -> list[nn.Module]:
+        return self.q_networks
+
+    def stream_inputs(self, obs: PyTorchObs, actions: Tensor) -> Tensor:
+        return torch.cat([super().stream_inputs(obs, actions), actions], dim=1)
+
+
+class ContinuousCritic(_Critic):
+    def forward(self, obs: Tensor, actions: Tensor) -> tuple[Tensor, ...]:
+        return tuple(map(self.in_reward_units, super().forward(obs, actions)))
+
+    def q1_forward(self, obs: Tensor, actions: Tensor) -> Tensor:
+        return self.in_reward_units(super().q1_forward(obs, actions))
+
+
+class CategoricalCritic(_Critic):
     """Its networks give logits. Called as SB3's is, it gives their distributions' means."""
 
     def __init__(self, atoms: Atoms, **kwargs: Any) -> None:

@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from stable_baselines3.common.policies import ContinuousCritic
+from stable_baselines3.common import policies
 from stable_baselines3.common.torch_layers import (
     BaseFeaturesExtractor,
     CombinedExtractor,
     NatureCNN,
 )
 from stable_baselines3.common.type_aliases import PyTorchObs
-from stable_baselines3.td3.policies import Actor, TD3Policy
+from stable_baselines3.td3.policies import TD3Policy
 from torch import Tensor
 
 from sb3_extras._glossary import documented
 from sb3_extras._networks.actor_critic import ActorCriticPolicy
 from sb3_extras._networks.norms import add_norms
-from sb3_extras.delayed_td3._networks import CategoricalCritic
+from sb3_extras.delayed_td3._networks import Actor, CategoricalCritic, ContinuousCritic
 
 __all__ = ["CnnPolicy", "MlpPolicy", "MultiInputPolicy"]
 
@@ -54,25 +54,25 @@ class MlpPolicy(ActorCriticPolicy, TD3Policy):
         net_arch = [256, 256] if net_arch is None else net_arch
         kwargs["n_critics"] = self.n_critics
         super().__init__(observation_space, action_space, lr_schedule, net_arch, *args, **kwargs)
-        self._start_at_unit_length()
+        self._finish_networks()
 
     def make_actor(self, features_extractor: BaseFeaturesExtractor | None = None) -> Actor:
-        actor = super().make_actor(features_extractor)
+        actor = Actor(**self._update_features_extractor(self.actor_kwargs, features_extractor))
         self._as_actor(actor.mu)
-        return actor
+        return self._with_scales(actor).to(self.device)
 
     def make_critic(
         self, features_extractor: BaseFeaturesExtractor | None = None
-    ) -> ContinuousCritic:
+    ) -> policies.ContinuousCritic:
+        options = self._update_features_extractor(self.critic_kwargs, features_extractor)
+        critic: Any
         if self.n_atoms == 1:
-            critic = super().make_critic(features_extractor)
+            critic = ContinuousCritic(**options)
         else:
-            options = self._update_features_extractor(self.critic_kwargs, features_extractor)
             critic = CategoricalCritic(self._shared_atoms(self.n_atoms), **options)
-        networks: Any = critic.q_networks
-        for network in networks:
+        for network in critic.q_networks:
             add_norms(network, self._critic_norm())
-        return critic
+        return self._with_scales(critic).to(self.device)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
         return self._deployed()(observation)

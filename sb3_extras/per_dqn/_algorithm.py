@@ -13,7 +13,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import LinearSchedule
 from torch import Tensor
 
-from sb3_extras._acting.exploration import epsilon_greedy
+from sb3_extras._acting.exploration import epsilon_greedy, has_own_sample
 from sb3_extras._base.algorithm import ExtrasAlgorithm, explaining_keywords
 from sb3_extras._base.presets import taking_presets
 from sb3_extras._checks import Clip, Rate, check_choice, check_number, is_library_code, whole_number
@@ -104,7 +104,8 @@ class PERDQN(ExtrasAlgorithm):
         action_repeat: int = 1,
         random_steps: int | None = None,
         random_repeat: int | None = None,
-        normalize_observations: bool | str = False,
+        normalize_observations: bool | str = "auto",
+        normalize_rewards: bool | str = "auto",
         max_grad_value: Clip = None,
         demonstration_share: float = 0.5,
         bc_coef: float = 1.0,
@@ -147,6 +148,7 @@ class PERDQN(ExtrasAlgorithm):
             random_steps=random_steps,
             random_repeat=random_repeat,
             normalize_observations=normalize_observations,
+            normalize_rewards=normalize_rewards,
             max_grad_value=max_grad_value,
             demonstration_share=demonstration_share,
             bc_coef=bc_coef,
@@ -228,6 +230,10 @@ class PERDQN(ExtrasAlgorithm):
         """
         epsilon = self.exploration_rate
         chosen, self._exploring = epsilon_greedy(q_values, action_masks, epsilon, self._generator)
+        if True in self._exploring and has_own_sample(self.action_space):
+            envs = np.flatnonzero(self._exploring)
+            masks = None if action_masks is None else action_masks[envs]
+            chosen[envs] = self._sampled_by_space(len(envs), masks)[:, 0]
         return chosen
 
     def _hold_durations(self, at_random: bool) -> np.ndarray | int | None:
@@ -278,8 +284,9 @@ class PERDQN(ExtrasAlgorithm):
             if self._imitates(batch):
                 metrics["bc_loss"] = live(self._bc_weight) * self._imitation_loss(batch, loss)
                 loss = loss + metrics["bc_loss"]
-        self._step("q_net", loss)
-        return td_errors, metrics
+        has_units = getattr(self.q_net, "n_atoms", 1) == 1  # A divergence has none.
+        self._step("q_net", self._without_units(loss, 2 * has_units))
+        return self._without_units(td_errors, has_units), metrics
 
     def td_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Each transition's loss and TD error, as columns. Override it for another loss.
@@ -290,7 +297,7 @@ class PERDQN(ExtrasAlgorithm):
             return self._categorical_loss(batch)
         targets = self._value_targets(batch)
         errors = self.q_net(batch.observations).gather(1, batch.actions) - targets
-        return huber(errors), errors
+        return huber(errors, self._value_unit()), errors
 
     @torch.no_grad()
     def _value_targets(self, batch: Batch) -> Tensor:
@@ -337,7 +344,10 @@ class PERDQN(ExtrasAlgorithm):
         actions, picks = self._actions, torch.rand(len(coins)).tolist()
         masks = None if masks is None else actions.read_masks(masks, len(coins))
         for row, coin in enumerate(coins):
-            if coin < self.exploration_rate:
+            if coin < self.exploration_rate and has_own_sample(self.action_space):
+                drawn = self._sampled_by_space(1, None if masks is None else masks[row, None])
+                chosen.flat[row] = actions.to_env(drawn)[0]
+            elif coin < self.exploration_rate:
                 legal = range(actions.n_choices) if masks is None else np.flatnonzero(masks[row])
                 chosen.flat[row] = actions.start[0] + legal[int(picks[row] * len(legal))]
         return chosen

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sb3_extras._networks.atoms import Atoms
+from sb3_extras._networks.network import ValueNetwork
 from sb3_extras._networks.policy import mlp
 from sb3_extras.per_dqn._losses import dueling_values
 
@@ -68,7 +69,7 @@ def noisy_values(network: nn.Module, observations: PyTorchObs, normal: Tensor | 
         return network(observations)
 
 
-class RainbowQNetwork(QNetwork):
+class RainbowQNetwork(ValueNetwork, QNetwork):
     """With `dueling`, `q_net` gives the advantages and `value_net`, a second MLP, the value."""
 
     atoms: Tensor
@@ -115,7 +116,7 @@ class RainbowQNetwork(QNetwork):
         return layers
 
     def outputs(self, obs: PyTorchObs) -> Tensor:
-        """Of shape (batch, actions, atoms): logits, or with one atom the Q-values themselves."""
+        """Of shape (batch, actions, atoms): logits, or with one atom the scaled Q-values."""
         features = self.extract_features(obs, self.features_extractor)
         outputs = self.q_net(features).unflatten(1, (-1, self.n_atoms))
         return (
@@ -124,9 +125,14 @@ class RainbowQNetwork(QNetwork):
 
     def forward(self, obs: PyTorchObs) -> Tensor:
         if self.n_atoms == 1 and not self.dueling:
-            return super().forward(obs)
+            return self.in_reward_units(super().forward(obs))
         outputs = self.outputs(obs)
-        return outputs.softmax(dim=2) @ self.atoms if self.n_atoms > 1 else outputs[:, :, 0]
+        if self.n_atoms > 1:
+            return outputs.softmax(dim=2) @ self.atoms
+        return self.in_reward_units(outputs[:, :, 0])
+
+    def streams(self) -> list[nn.Module]:
+        return [self.value_net, self.q_net] if self.dueling else [self.q_net]
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in RAINBOW_ARGUMENTS}

@@ -12,7 +12,6 @@ def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
         "learning_rate": 1e-3,
         "tau": 0.01,
         "target_update_interval": 2,
-        "normalize_observations": "auto",
         "policy_kwargs": options,
     }
     if isinstance(observations, spaces.Discrete):  # Atoms blur the small gaps between actions.

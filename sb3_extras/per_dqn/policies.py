@@ -24,11 +24,12 @@ class MlpPolicy(ExtrasPolicy, DQNPolicy):
     :param dueling: separate streams for the state's value and the actions' advantages.
     :param noisy: learned noise on the linear layers' weights.
     :param n_atoms: above 1, learn a categorical distribution of returns.
-    :param v_min: the lowest atom, -10 by default.
-    :param v_max: the highest atom, 10 by default.
+    :param v_min: the lowest of fixed atoms, in the rewards' units. Otherwise it is -10.
+    :param v_max: the highest. Otherwise it is 10.
     :param net_arch: the hidden layers' widths.
     :param layer_norm: whether each hidden layer has a LayerNorm, the default CNN's too.
-    :param fit_atoms: whether the atoms follow the returns in the buffer, in place of those two.
+    :param fit_atoms: whether the atoms follow the returns in the buffer. None means that they do
+        unless one of those two is given.
     """
 
     _architecture_names = (*RAINBOW_ARGUMENTS, "fit_atoms", "unit_weights", "averaged")
@@ -48,13 +49,15 @@ class MlpPolicy(ExtrasPolicy, DQNPolicy):
         n_atoms: int = 1,
         v_min: float | None = None,
         v_max: float | None = None,
-        fit_atoms: bool = False,
+        fit_atoms: bool | None = None,
         layer_norm: bool = False,
         unit_weights: bool = False,
         averaged: bool = False,
         tabular: bool = False,
         **kwargs: Any,
     ) -> None:
+        if fit_atoms is None:
+            fit_atoms = n_atoms != 1 and v_min is None and v_max is None
         self.dueling, self.noisy, self.fit_atoms = dueling, noisy, fit_atoms
         self.layer_norm, self.unit_weights, self.averaged = layer_norm, unit_weights, averaged
         self.tabular = tabular
@@ -88,13 +91,14 @@ class MlpPolicy(ExtrasPolicy, DQNPolicy):
         elif layer_norm and not net_arch:
             raise ValueError("layer_norm would have no effect: net_arch has no hidden layer")
         super().__init__(observation_space, action_space, lr_schedule, net_arch, *args, **kwargs)
-        self._start_at_unit_length()
+        self._finish_networks()
 
     def make_q_net(self) -> RainbowQNetwork:
         rainbow = {name: getattr(self, name) for name in RAINBOW_ARGUMENTS}
         if self.fit_atoms:
             rainbow["fitted_atoms"] = self._shared_atoms(self.n_atoms)
-        return RainbowQNetwork(**self._update_features_extractor(self.net_args), **rainbow)
+        options = self._update_features_extractor(self.net_args)
+        return self._with_scales(RainbowQNetwork(**options, **rainbow))
 
     def _predict(self, obs: Any, deterministic: bool = True) -> torch.Tensor:
         network: Any = self._deployed()

@@ -1,0 +1,146 @@
+"""Decides when a policy's scales are fitted, and whether its weights are the user's."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecNormalize
+from torch import nn
+
+from sb3_extras._learning import observation_scale, stored_rewards
+from sb3_extras._learning.batch import Batch, map_fields
+from sb3_extras._learning.value_scale import ValueScale
+from sb3_extras._networks.layers import submodule
+from sb3_extras._networks.network import checksum, is_initial, networks_of
+from sb3_extras._networks.normalizer import Undo
+from sb3_extras._replay import return_range
+
+UPDATES_PER_SURVEY, _TRANSITIONS_PER_SURVEY = 200, 100_000  # Each reads all the stored rewards.
+_SHORTEST_HORIZON = 250  # In batches. With less, the statistics would jitter.
+# A move that loses something of what was learned goes no faster than learning can make up for it:
+# by a factor of e for each 1/25 in the sum of the updates' rates.
+_FORGETTING = 25.0
+_NONE_DRAWN = (0.0, 0.0, 0.0)
+
+
+class Replay(NamedTuple):
+    """Where the batches come from."""
+
+    buffers: list[Any]  # The replay buffer, and any demonstrations.
+    env: VecNormalize | None
+    gamma: float
+
+
+class Scales:
+    """:param state: plain values that a model's file keeps. They are changed in place."""
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        new = {
+            "has_fitted": False,
+            "preserves": False,
+            "updates_to_fit": 0,  # While it preserves.
+            "left": [],  # What training left behind, or None while it goes on.
+            "largest": 0.0,  # Of the rewards that were surveyed.
+            "drawn": _NONE_DRAWN,  # The sizes of those in the batches since.
+        }
+        state.update(new | state)
+        self._state = state
+        self._is_reviewed = False
+        self._reads_batches: tuple[Any, bool] = (None, False)
+
+    def leave(self, policy: nn.Module, buffer: Any) -> None:
+        """For the end of training, after which the user may change anything."""
+        self._state["left"], self._is_reviewed = _fingerprint(policy, buffer), False
+
+    def review(self, policy: Any, buffer: Any, is_untrained: bool) -> None:
+        """Statistics move freely only under weights that are still being trained on their data."""
+        left, self._is_reviewed = self._state["left"], True
+        goes_on = buffer.size() > 0 if left is None else left == _fingerprint(policy, buffer)
+        self._state["left"] = None
+        if goes_on and not is_untrained:
+            return
+        trained = [each for each in networks_of(policy) if not is_initial(each)]
+        self._state["preserves"] |= bool(trained)
+        for network in trained:
+            scale: Any = network._modules.get("reward_scale")
+            is_fitted = scale is not None and (scale.is_in_use or hasattr(policy, "atoms"))
+            if is_fitted and not scale.n_transitions.item():
+                scale.n_transitions.fill_(scale.UNKNOWN)
+
+    def fit_observations(
+        self, policy: Any, observations: Any, buffer: Any, rate: Callable[[], float]
+    ) -> Undo:
+        state = self._state
+        if not (self._is_reviewed and state["has_fitted"]):
+            self.review(policy, buffer, is_untrained=not state["has_fitted"])
+            state["has_fitted"] = True
+        if not getattr(policy, "normalize_observations", False):
+            return []
+        horizon = max(buffer.buffer_size / 4, _SHORTEST_HORIZON)
+        if not state["preserves"]:
+            return submodule(policy, "normalizer").update(observations, horizon)
+        if (wait := state["updates_to_fit"]) > 0:
+            state["updates_to_fit"] -= 1
+            return [lambda: state.update(updates_to_fit=wait)]
+        undo, state["updates_to_fit"] = (
+            self._snapshot(policy),
+            observation_scale.UPDATES_PER_FIT - 1,
+        )
+        pace = 1 - _kept(rate(), observation_scale.UPDATES_PER_FIT)
+        observation_scale.fit_preserving(policy, observations, horizon, pace)
+        return undo
+
+    def are_values_due(self, per_step: np.ndarray, buffer: Any, n_updates: int) -> bool:
+        """Now and then, and before an update on a reward far beyond all that were surveyed.
+
+        :param per_step: a batch's rewards, each divided by the steps that it spans.
+        """
+        state, sizes = self._state, return_range.sizes(per_step)
+        if buffer is not self._reads_batches[0]:
+            self._reads_batches = buffer, not stored_rewards.gives_what_it_stores(buffer)
+        if self._reads_batches[1] and sizes[0] < math.inf:
+            state["drawn"] = stored_rewards.pooled(state["drawn"], sizes)
+        if sizes[2] > 2 * state["largest"]:
+            return True
+        return n_updates % UPDATES_PER_SURVEY == 0 and n_updates % _interval(buffer) == 0
+
+    def fit_values(
+        self, policy: Any, batch: Batch, replay: Replay, fits_unit: bool, rate: float
+    ) -> Undo:
+        state, undo = self._state, self._snapshot(policy)
+        buffers, env, gamma = replay
+        evidence, largest = stored_rewards.survey(buffers, batch, state["drawn"], env, gamma)
+        is_surprise = largest > 2 * state["largest"]
+        state["largest"] = largest if math.isfinite(evidence.unit) else state["largest"]
+        if not is_surprise:
+            state["drawn"] = _NONE_DRAWN
+        self._reads_batches = None, False  # Its `sample` may have been replaced.
+        on_device = Batch(*map_fields(lambda each: each.to(policy.device, copy=True), batch))
+        kept = _kept(rate, _interval(buffers[0]))
+        ValueScale(policy, on_device, kept).fit(evidence, fits_unit)
+        return undo
+
+    def _snapshot(self, policy: nn.Module) -> Undo:
+        tensors = [*policy.parameters(), *policy.buffers()]
+        values, state = [each.detach().clone() for each in tensors], {**self._state}
+
+        def undo() -> None:
+            self._state.update(state)
+            for tensor, value in zip(tensors, values, strict=True):
+                tensor.detach().copy_(value)
+
+        return [undo]
+
+
+def _interval(buffer: Any) -> int:
+    return UPDATES_PER_SURVEY * (1 + buffer.size() * buffer.n_envs // _TRANSITIONS_PER_SURVEY)
+
+
+def _kept(rate: float, n_updates: int) -> float:
+    return math.exp(-_FORGETTING * rate * n_updates)
+
+
+def _fingerprint(policy: nn.Module, buffer: Any) -> list[float]:
+    rewards = getattr(buffer, "rewards", np.zeros(0))[: buffer.size()]
+    return [checksum(policy), buffer.size(), return_range.sizes(rewards)[0]]

@@ -1,0 +1,34 @@
+"""The unit in which a policy's critics hold their values. Saved policies name this module."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class RewardScale(nn.Module):
+    """A critic's last layer gives its values in multiples of `unit`."""
+
+    UNKNOWN = 2**62  # For `n_transitions`, where the values were learned elsewhere.
+
+    unit: Tensor
+    n_transitions: Tensor  # Behind the unit and any atoms. At 0, no value means anything yet.
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Otherwise the unit is 1, and costs nothing. None until a model has said.
+        self.is_in_use: bool | None = None
+        self.register_buffer("unit", torch.ones(()))
+        self.register_buffer("n_transitions", torch.zeros((), dtype=torch.int64))
+
+    def _save_to_state_dict(self, destination: dict[str, Any], *args: Any, **kwargs: Any) -> None:
+        if self.is_in_use or self.n_transitions.item():  # Or the keys stay those of SB3's policy.
+            super()._save_to_state_dict(destination, *args, **kwargs)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        if self.unit.item() == 1:  # Weights that come without a unit have this one.
+            for name, value in self._buffers.items():
+                state_dict.setdefault(prefix + name, value)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+        if self.unit.item() != 1:
+            self.is_in_use = True
