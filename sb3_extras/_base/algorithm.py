@@ -178,7 +178,9 @@ class ExtrasAlgorithm(Predicting):
         self._build_policy()
         self._setup_training()
         self._setup_collecting()
-        if self._device_was_auto and self.device.type != "cpu" and self._suits_cpu():
+        if self._device_was_auto and self.backend == "fused":
+            self.device = torch.device("cpu")
+        elif self._device_was_auto and self.device.type != "cpu" and self._suits_cpu():
             self.device = torch.device("cpu")
             logging.getLogger("sb3_extras").warning(
                 '%s keeps this small network on the CPU, where it is fused. Pass device="cuda" '
@@ -301,14 +303,11 @@ class ExtrasAlgorithm(Predicting):
         name = tb_log_name or type(self).__name__
         if self.env is not None:
             self._scales.review(self.policy, self.replay_buffer, is_untrained=False)
-        with self._cleanups:
+        with self._cleanups, self._tapes_in_use(callback):
             self.when_learn_ends(lambda: self._scales.leave(self.policy, self.replay_buffer))
             super().learn(
                 total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar
             )
         if self._n_updates:
             self._check_rewards()
-        self._fuses()  # A setting that a callback changed last is no fault of the user's code.
-        self._backend.finish()
-        self._inference.backend.finish()
         return self

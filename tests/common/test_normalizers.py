@@ -47,6 +47,10 @@ def actions_of(model, states):
     return model.predict(states, deterministic=True)[0]
 
 
+def unit_of(model):
+    return model.policy.reward_scale.unit.item()
+
+
 def collected(cls, env, steps=100, **options):
     return small(cls, env, gradient_steps=0, normalize_observations=True, **options).learn(steps)
 
@@ -57,12 +61,12 @@ def test_collecting_after_training_on_a_loaded_buffer_moves_little(backend, tmp_
     model.load_replay_buffer(tmp_path / "buffer")
     model.train(40)
     states = model.replay_buffer.observations[:100, 0]
-    before, scale = actions_of(model, states), model._reward_scale()
-    assert scale == pytest.approx(1 / 0.9, rel=0.3)
+    before, scale = actions_of(model, states), unit_of(model)
+    assert scale == pytest.approx(0.9, rel=0.3)
     model.learning_rate = 0  # What moves now is the statistics.
     model.learn(2, reset_num_timesteps=False)
     np.testing.assert_allclose(actions_of(model, states), before, atol=0.05)
-    assert model._reward_scale() == pytest.approx(scale, rel=0.05)
+    assert unit_of(model) == pytest.approx(scale, rel=0.05)
 
 
 def test_an_older_model_that_never_collected_keeps_its_statistics(tmp_path):
@@ -85,7 +89,7 @@ def test_transitions_added_by_hand_are_learned(backend):
     model.train(200)
     np.testing.assert_allclose(actions_of(model, STATES), [[0.5], [-0.5]], atol=0.2)
     root_mean_square = np.sqrt(np.mean(model.replay_buffer.rewards[:100] ** 2))
-    assert 1 / model._reward_scale() == pytest.approx(root_mean_square, rel=0.1)
+    assert unit_of(model) == pytest.approx(root_mean_square, rel=0.1)
 
 
 def test_relabelled_goals_are_told_apart(backend):
@@ -136,7 +140,7 @@ def test_under_vec_normalize_its_output_is_fitted():
     model.train(20)
     np.testing.assert_allclose(model.policy.normalizer.moments[0].mean, 0, atol=0.3)
     rewards = env.normalize_reward(model.replay_buffer.rewards[:100])
-    assert 1 / model._reward_scale() == pytest.approx(np.sqrt(np.mean(rewards**2)), rel=0.15)
+    assert unit_of(model) == pytest.approx(np.sqrt(np.mean(rewards**2)), rel=0.15)
 
 
 @pytest.mark.parametrize("n_steps", [1, 3])
@@ -148,7 +152,7 @@ def test_the_reward_scale_is_per_step(n_steps, is_wrapped, backend):
     if is_wrapped:
         buffer.sample = lambda *args, sample=buffer.sample, **kwargs: sample(*args, **kwargs)
     model.train(3)
-    assert model._reward_scale() == pytest.approx(1 / 50)
+    assert unit_of(model) == pytest.approx(50)
 
 
 def test_a_compiled_policy_is_fitted_too():

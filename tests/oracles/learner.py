@@ -77,12 +77,13 @@ class Learner:
             gradients = [gradient * min(1, limit / (norm + 1e-6)) for gradient in gradients]
         usual = (part == "qf" and settings.qf_learning_rate) or settings.learning_rate
         options = settings.adam_options if part else {}
+        lengths = {name: self.weights[name].data.norm(dim=-1, keepdim=True) for name in names}
         for name, gradient in zip(names, gradients, strict=True):
             self._adam(name, gradient, (rates or {}).get(name) or usual, **options)
         for layer, following in itertools.pairwise(self.layers(prefix)):
             weight = self.weights[f"{layer}.weight"]
             if settings.unit_weights and self.weights[f"{following}.weight"].ndim == 1:
-                weight.data /= (weight.data**2).sum(1, keepdim=True).sqrt()
+                weight.data *= lengths[f"{layer}.weight"] / weight.data.norm(dim=1, keepdim=True)
 
     @torch.no_grad()
     def _adam(self, name, gradient, rate, betas=(0.9, 0.999), eps=1e-8, weight_decay=0):

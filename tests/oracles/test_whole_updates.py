@@ -23,13 +23,16 @@ ORACLES = {PERDQN: dqn, DelayedTD3: td3, OUDDPG: td3, ACOff: acoff}
 COMMON = {"learning_rate": 0.01, "tau": 0.2, "gamma": 0.9, "n_steps": 1, "batch_size": 16}
 COMMON |= {"prioritized_replay": False, "priority_alpha": None, "normalize_observations": False}
 COMMON |= {"max_grad_norm": None, "max_grad_value": None, "demonstration_share": 0, "bc_coef": 0.7}
+COMMON |= {"normalize_rewards": True}
+# The oracle learns from rewards in this unit. It is above theirs, and does not fall for critics
+# that were changed by hand.
+UNIT = 1.6
 ARGUMENTS = {
     PERDQN: {"double_q": True, "target_update_interval": 1},
     DelayedTD3: {"policy_delay": 2, "target_policy_noise": 0.4, "target_noise_clip": 0.5},
     OUDDPG: {},
     ACOff: {"baseline": "value", "normalize_advantage": True, "n_action_samples": 4}
-    | {"ent_coef": "auto", "target_entropy": "auto", "target_update_interval": 1}
-    | {"normalize_rewards": False},
+    | {"ent_coef": "auto", "target_entropy": "auto", "target_update_interval": 1},
 }
 UNSAID = {"qf_learning_rate": None, "log_std_learning_rate": None, "dueling": False}
 UNSAID |= {"n_atoms": 1, "v_min": -10, "v_max": 10, "policy_delay": 1, "target_policy_noise": 0}
@@ -65,6 +68,7 @@ BARRIER = {"saturation_penalty": 0.3, "masked": True}
 FITTED = {"n_atoms": 21, "fit_atoms": True, "layer_norm": True, "unit_weights": True}
 SHARED = {
     "plain": {},
+    "raw": {"normalize_rewards": False, "prioritized_replay": "lap"},
     "priorities": {"prioritized_replay": True, "priority_alpha": 0.8, "n_steps": 3},
     "lap": {"prioritized_replay": "lap", "policy": {"activation_fn": nn.Tanh}},
     "clipping": {"max_grad_norm": 0.1, "max_grad_value": 0.03},
@@ -157,9 +161,12 @@ def model_and_oracle(cls, backend, actions=None, masked=False, policy=None, **ar
         one_choice=isinstance(actions, spaces.Discrete),
     )
     ends = settings.v_min, settings.v_max
-    if hasattr(model.policy, "atoms"):  # No stored return is further out. The top is doubled.
-        model.policy.atoms.seen[:], ends = torch.tensor([-8, 11]), (-11, 25)
-    settings.atoms = torch.linspace(*ends, settings.n_atoms, dtype=torch.float64)
+    if hasattr(model.policy, "atoms"):  # They cover every stored return, so they stay.
+        ends = -11, 25
+        model.policy.atoms.values[:] = torch.linspace(*ends, settings.n_atoms)
+    settings.unit = UNIT if arguments["normalize_rewards"] else 1
+    model.policy.reward_scale.unit.fill_(settings.unit)
+    settings.atoms = torch.linspace(*ends, settings.n_atoms, dtype=torch.float64) / settings.unit
     priorities = model.replay_buffer.priorities if settings.prioritized_replay else None
     return model, Learner(weights_of(model.policy), priorities, settings)
 
@@ -189,7 +196,7 @@ def draw_rows(settings, buffer, demonstrations, generator):
     return SimpleNamespace(
         states=joined("observations").double(),
         actions=joined("actions").double() - torch.tensor(getattr(buffer.action_space, "start", 0)),
-        rewards=joined("rewards").double()[:, 0],
+        rewards=joined("rewards").double()[:, 0] / settings.unit,
         discounts=((1 - joined("dones")) * joined("discounts")).double()[:, 0],
         next_states=joined("next_observations").double(),
         masks=joined("action_masks"),
@@ -197,6 +204,14 @@ def draw_rows(settings, buffer, demonstrations, generator):
         indices=samples[-1].indices,
         shown=shown,
     )
+
+
+def power_of_unit(oracle, settings, name):
+    """What is logged is in the rewards' own units."""
+    of_td_loss = 2 if settings.n_atoms == 1 else 0
+    of_imitation = {dqn: of_td_loss, td3: 1, acoff: 0}[oracle]
+    powers = {"loss": of_td_loss, "critic_loss": of_td_loss, "value_loss": 2, "advantage_std": 1}
+    return (powers | {"actor_loss": int(oracle is td3), "bc_loss": of_imitation}).get(name, 0)
 
 
 def run_oracle(oracle, learner, buffer, demonstrations, generator, n_updates):
@@ -210,7 +225,8 @@ def run_oracle(oracle, learner, buffer, demonstrations, generator, n_updates):
             learner.prioritize(rows.indices, errors[rows.shown :])
             buffer.update_priorities(rows.indices, errors[rows.shown :])
         for name, value in logged.items():
-            history[f"train/{name}"].append(value.item())
+            unit = learner.settings.unit ** power_of_unit(oracle, learner.settings, name)
+            history[f"train/{name}"].append(value.item() * unit)
     return {name: np.mean(values) for name, values in history.items()}
 
 
