@@ -102,8 +102,10 @@ def _draw_scratch_batch(model: Any) -> None:
 
 def _compile_fitting(model: Any) -> None:
     RunningMoments(1).update(np.zeros((2, 1), np.float32))
-    if hasattr(model.policy, "atoms"):
-        return_range.of_buffer(model.replay_buffer, model.gamma)
+    buffer = model.replay_buffer
+    rewards = buffer.rewards[: buffer.size()]
+    return_range.sizes(rewards)
+    return_range.of_buffer(buffer, rewards, model.gamma)
 
 
 def _record_updates(model: Any) -> None:

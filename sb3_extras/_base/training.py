@@ -27,7 +27,7 @@ from sb3_extras._learning.steps import NotFinite
 from sb3_extras._learning.updater import Logged, Metrics, Outcome, Updater
 from sb3_extras._learning.users_code import has_overrides, is_users_callback
 from sb3_extras._networks.layers import lock_of
-from sb3_extras._networks.norms import batch_norms, fitting_batches, normed_weights, to_unit_length
+from sb3_extras._networks.norms import batch_norms, fitting_batches, lengths_kept, normed_weights
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._replay.setup import DEFAULT_BETA
 from sb3_extras._replay.uniform import UniformReplayBuffer
@@ -91,9 +91,9 @@ class Training(Statistics):
                 value.get(part) if isinstance(value, dict) else value,
             )
 
-        self._backend.steps.optimizer_step(loss, self._optimizers()[name], limits)
-        if part and getattr(self.policy, "unit_weights", False):
-            to_unit_length(normed_weights(getattr(self, name)))
+        keeps_lengths = part and getattr(self.policy, "unit_weights", False)
+        with lengths_kept(normed_weights(getattr(self, name)) if keeps_lengths else []):
+            self._backend.steps.optimizer_step(loss, self._optimizers()[name], limits)
 
     def _critic_step(self, batch: Batch) -> tuple[Tensor, Metrics]:
         """For an actor-critic: the rows' TD errors, and the loss to log."""
@@ -102,8 +102,9 @@ class Training(Statistics):
         with fitting_batches(batch_norms(model.critic) if has_norms else []):
             losses, td_errors = model.td_loss(batch)
         loss = weighted_mean(losses, batch.weights)
-        self._step("critic", loss)
-        return td_errors, {"critic_loss": loss}
+        has_units = getattr(self.policy, "n_atoms", 1) == 1  # A cross-entropy has none.
+        self._step("critic", self._without_units(loss, 2 * has_units))
+        return self._without_units(td_errors), {"critic_loss": loss}
 
     def _polyak_update(self, online: nn.Module, target: nn.Module) -> None:
         self._backend.steps.polyak_update(online, target, lambda: self.tau)
@@ -262,7 +263,6 @@ class Training(Statistics):
         if (masks := feed.batch.action_masks) is not None:
             self._note_masks(masks)
         undo = self._fit_statistics(feed.batch)
-        self._fit_atoms(feed.batch)
         self._n_updates += 1
         try:
             if self._backend.has_modes:
@@ -316,7 +316,7 @@ class Training(Statistics):
     def _diverged(self, cause: str) -> ValueError:
         return ValueError(
             f"Training diverged at step {self.num_timesteps}: {cause}. Try a lower "
-            "learning rate, max_grad_norm, or normalised observations and rewards."
+            "learning rate, or max_grad_norm."
         )
 
 

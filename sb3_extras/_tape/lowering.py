@@ -10,7 +10,7 @@ from torch import Tensor
 from sb3_extras._tape import rules
 from sb3_extras._tape.builder import FLOAT, Builder, NoKernel
 from sb3_extras._tape.memory import CHANNELS_LAST, Memory, Origin, View
-from sb3_extras._tape.recorder import Node, Recording, leaves_of, map_leaves
+from sb3_extras._tape.recorder import Node, Recording, leaves_of, map_leaves, out_arguments
 
 _EXACT_AS_FLOAT = frozenset((FLOAT, torch.bool, torch.uint8, torch.int8, torch.int16))
 _INDEXED = ("gather", "scatter", "scatter_add")
@@ -98,7 +98,10 @@ class _Lowering:
         if memory.origin is Origin.TEMPORARY:
             whole = View.temporary([memory.size // recorded.dtype.itemsize], recorded.dtype)
             if (holder := self._holders.get(memory)) is not None:
-                self.builder.write(whole, whole._replace(memory=holder))
+                # It may have been resized since.
+                held = whole.narrow(0, 0, min(holder.size, memory.size) // whole.dtype.itemsize)
+                if held.size:
+                    self.builder.write(held, held._replace(memory=holder))
             self._holders[memory] = whole.memory
         return self.current(recorded)
 
@@ -121,10 +124,6 @@ class _Lowering:
         ).memory
 
     def lower(self, recorded: Node) -> None:
-        for view in recorded.written:  # An `out` argument may be new, or have grown.
-            holder = self._holders.get(view.memory)
-            if view.memory.origin is Origin.TEMPORARY and holder and holder.size < view.memory.size:
-                self._holders[view.memory] = Memory(Origin.TEMPORARY, view.memory.size)
         node = _with_views(self._as_made, recorded)
         self.builder.precision = FLOAT
         if not hasattr(node.op, "overloadpacket"):
@@ -143,7 +142,7 @@ class _Lowering:
     def _by_rule(self, node: Node) -> None:
         b, name, inputs = self.builder, _name(node.op), leaves_of(View, (node.args, node.kwargs))
         results = [*filter(None, node.written or node.results)]
-        if _may_draw(node.op) or "out" in node.kwargs:
+        if _may_draw(node.op) or out_arguments(node.op):
             raise NoKernel
         is_constant = all(view.memory.origin is Origin.CONSTANT for view in inputs)
         if not node.written and (is_constant or _reads_only_shapes(name)):

@@ -113,6 +113,11 @@ def _written_arguments(op: Any) -> list[tuple[int, str]]:
     ]
 
 
+@functools.cache
+def out_arguments(op: Any) -> list[str]:
+    return [each.name for each in op._schema.arguments if each.is_out]
+
+
 def _depends_on_values(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     if op is aten.index.Tensor:
         return any(each is not None and each.dtype in (torch.bool, torch.uint8) for each in args[1])
@@ -183,6 +188,8 @@ class Recorder(TorchDispatchMode):
                 Node(aten.clone.default, (constant,), {}, (self._new_view(result),))
             )
             return result
+        if op is aten._efficientzerotensor.default:  # Autograd's zeros, which have no memory.
+            op = aten.zeros.default
         if _depends_on_values(op, args, kwargs):
             raise _refuse(
                 f"{op.overloadpacket.__name__}, which gives a number or a shape from data,"
@@ -195,11 +202,13 @@ class Recorder(TorchDispatchMode):
         ]
         written = leaves_of(Tensor, changed)
         self._overwritten += [
-            (each, each.clone()) for each in written if self.view(each).memory.storage is not None
+            (each.detach(), each.clone())  # The alias keeps its shape if the op resizes `each`.
+            for each in written
+            if self.view(each).memory.storage is not None
         ]
         result = op(*args, **kwargs)
-        if "out" in kwargs:  # It may have been resized.
-            seen_kwargs["out"] = self._views(kwargs["out"])
+        for name in out_arguments(op):  # They may have been resized.
+            seen_kwargs[name] = self._views(kwargs[name])
         results = result if isinstance(result, tuple | list) else (result,)
         new = tuple(map(self._new_view, results))
         if written or any(new):  # Otherwise it only gave a view.
