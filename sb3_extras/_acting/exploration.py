@@ -16,8 +16,6 @@ class CorrelatedNoise(VectorizedActionNoise):
     With memory 0 this is white noise; with `1 - theta`, an Ornstein-Uhlenbeck process at dt 1.
     """
 
-    __module__ = "sb3_extras._common.exploration"  # As saved files name it.
-
     def __init__(
         self, n_envs: int, size: int, memory: float, sigma: float, generator: np.random.Generator
     ) -> None:

@@ -23,6 +23,7 @@ from sb3_extras._kernels.finite import unfit_row
 from sb3_extras._learning.backend import Backend
 from sb3_extras._learning.inference import Inference
 from sb3_extras._learning.randomness import torch_seeded_from
+from sb3_extras._networks.layers import locked
 from sb3_extras._networks.predictor import Predictor, missing_masks
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._spaces import flattened, has_start, shapes_of
@@ -134,6 +135,7 @@ class Collecting(Training):
         if noise is not None and not self._actions.continuous:
             raise ValueError("action_noise applies to Box actions only")
 
+    @locked
     def _infer(
         self, network: nn.Module, function: Callable[..., Tensor], *inputs: Any
     ) -> np.ndarray:
@@ -144,6 +146,7 @@ class Collecting(Training):
         with torch_seeded_from(self._generator, self.num_timesteps):  # The user's layers may draw.
             return self._inference.run(self.backend, network, function, self.device, inputs)
 
+    @locked
     def predict(
         self,
         observation: Any,
@@ -306,6 +309,7 @@ class Collecting(Training):
 
         return np.concatenate([*map(draw, [None] * count if masks is None else masks)])
 
+    @locked
     def _predicted(self, masks: np.ndarray | None) -> np.ndarray:
         self._acts_in_predict = self._users_chooser == "model"
         given = {} if masks is None or self._acts_in_predict else {"action_masks": masks}

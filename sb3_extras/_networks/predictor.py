@@ -9,6 +9,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_extras._glossary import documented
+from sb3_extras._networks.layers import locked
 from sb3_extras._spaces import ActionFormat, by_key, flattened, shapes_of
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
@@ -105,6 +106,7 @@ class Predictor(BasePolicy):
     def _predict_masked(self, observation: Any, deterministic: bool, masks: Any) -> torch.Tensor:
         raise NotImplementedError
 
+    @locked
     def predict(
         self,
         observation: Any,

@@ -16,8 +16,6 @@ _BOUNDS_TOLERANCE = 1e-5  # A share of a Box's width, for actions that were roun
 class ActionFormat:
     """Networks see flat actions: in [-1, 1] for a Box, and otherwise as choices counted from 0."""
 
-    __module__ = "sb3_extras._common.spaces"  # As saved files name it.
-
     mixed = False
     rounds = False  # For a Box of integers, each of which has an equal share of [-1, 1].
 
