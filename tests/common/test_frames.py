@@ -54,6 +54,8 @@ def convolutions(model):
         (spaces.MultiBinary((6, 7, 2)), 2, MINATAR),
         (frames((36, 41, 3), np.float32), 3, NATURE),
         (frames((2, 36, 36)), 2, NATURE),
+        (frames((4, 40, 40, 3), np.uint8), 12, NATURE),
+        (frames((2, 3, 9, 9), np.float32), 6, MINATAR),
     ],
     ids=str,
 )
@@ -101,6 +103,27 @@ def test_the_options_of_the_network():
     assert extractor_of(model).linear[1].normalized_shape == (7,)
 
 
+@pytest.mark.parametrize("cls", [PERDQN, ACOff, DelayedTD3])
+@pytest.mark.parametrize("shape", [(7, 6), (2, 6, 6, 3)])
+@pytest.mark.parametrize("in_dict", [False, True])
+def test_the_filters_see_white_as_one(cls, shape, in_dict, tmp_path):
+    space, white = frames(shape, np.uint8), np.full(shape, 255, np.uint8)
+    if in_dict:
+        space, white = spaces.Dict(frame=space, v=VECTOR), {"frame": white, "v": VECTOR.sample()}
+    build(cls, space, backend="torch").learn(11).save(tmp_path / "model")
+    model, seen = cls.load(tmp_path / "model"), []
+    convolutions(model)[0].register_forward_pre_hook(lambda _, given: seen.append(given[0]))
+    model.predict(white, deterministic=True)
+    assert seen[0].unique().tolist() == [1]
+
+
+def test_a_stack_s_frames_become_channels():
+    stack, extractor, seen = torch.rand(1, 2, 5, 6, 3), FrameCNN(frames((2, 5, 6, 3))), []
+    extractor.cnn.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
+    extractor(stack)
+    assert torch.equal(seen[0][0], torch.cat([frame.permute(2, 0, 1) for frame in stack[0]]))
+
+
 def test_a_vector_is_refused():
     with pytest.raises(ValueError, match="Use MlpPolicy"):
         build(PERDQN, VECTOR)
@@ -121,6 +144,7 @@ def test_only_frames_without_a_fixed_scale_are_normalised_by_default():
         (ACOff, SMALL_DICT),
         (DelayedTD3, frames((3, 5, 6), np.float32)),
         (OUDDPG, frames((6, 5), np.uint8)),
+        (PERDQN, frames((2, 6, 6, 3), np.uint8)),
     ],
 )
 def test_both_backends_make_the_same_updates(cls, space):

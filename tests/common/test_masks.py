@@ -10,7 +10,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
 from sb3_extras import PERDQN, ACOff
-from tests.support import DISCRETE, VECTOR, Masked, Random, small
+from tests.support import DISCRETE, VECTOR, Masked, Random, logged, small
 
 each_masking_class = pytest.mark.parametrize("cls", [PERDQN, ACOff])
 
@@ -51,6 +51,12 @@ def test_no_way_to_predict_goes_without_the_masks(cls, backend, tmp_path):
 def test_masks_that_forbid_nothing_are_not_needed():
     model = small(PERDQN, ActionMasker(Random(), lambda env: [True] * 3), backend="torch")
     assert model.learn(12).predict(VECTOR.sample())[0] in DISCRETE
+
+
+@each_masking_class
+def test_masks_from_demonstrations_alone_count(cls):
+    model = small(cls, Masked(), backend="torch").load_demonstrations(logged(Masked(), 10))
+    assert model.pretrain(1).trained_with_masks
 
 
 def test_a_file_that_does_not_say_is_judged_by_its_env(tmp_path):
