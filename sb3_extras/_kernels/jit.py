@@ -31,18 +31,23 @@ _OPTIONS = {
 }
 
 
+def _kernel_modules() -> list[Path]:
+    here = Path(__file__).parent
+    return [
+        path
+        for path in sorted(here.parent.rglob("*.py"))
+        if path.parent == here or re.search(rb"^@kernel", path.read_bytes(), re.MULTILINE)
+    ]
+
+
 @functools.cache
 def _source_digest() -> str:
     """Of each module that holds compiled code, since a kernel embeds its helpers and constants.
 
     So a kernel takes no constant from any other module.
     """
-    digest, here = hashlib.sha256(numba.__version__.encode()), Path(__file__).parent
-    for path in sorted(here.parent.rglob("*.py")):
-        source = path.read_bytes()
-        if path.parent == here or re.search(rb"^@kernel", source, re.MULTILINE):
-            digest.update(source)
-    return digest.hexdigest()
+    sources = map(Path.read_bytes, _kernel_modules())
+    return hashlib.sha256(b"".join([numba.__version__.encode(), *sources])).hexdigest()
 
 
 @functools.cache

@@ -1,5 +1,7 @@
+import ast
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -58,7 +60,7 @@ def python(program, *arguments, cwd=None, **variables):
     return done
 
 
-def test_a_kernel_is_compiled_again_when_any_module_changes(tmp_path):
+def test_a_kernel_is_compiled_again_only_when_a_module_with_kernels_changes(tmp_path):
     package = tmp_path / "sb3_extras"
     shutil.copytree(
         Path(sb3_extras.__file__).parent, package, ignore=shutil.ignore_patterns("__py*")
@@ -66,14 +68,58 @@ def test_a_kernel_is_compiled_again_when_any_module_changes(tmp_path):
     (package / "__init__.py").write_text("")
     (package / "_uses.py").write_text(
         "from sb3_extras._kernels.jit import kernel\n"
-        "from sb3_extras._value import VALUE\n"
-        "value = kernel(lambda: VALUE)\n"
+        "from sb3_extras._kernels.value import VALUE\n"
+        "@kernel\n"
+        "def value(): return VALUE\n"
     )
     program = "from sb3_extras._uses import value; print(value())"
-    for value, compiles in (("1", True), ("1", False), ("22", True)):
-        (package / "_value.py").write_text(f"VALUE = {value}")
+    for run, (value, compiles) in enumerate([("1", True), ("1", False), ("22", True)]):
+        (package / "_kernels" / "value.py").write_text(f"VALUE = {value}")
+        (package / "_other.py").write_text(f"RUN = {run}")
         done = python(program, cwd=tmp_path)
         assert (done.stdout.strip(), "compiling" in done.stderr) == (value, compiles)
+
+
+def taken_from_elsewhere(source, is_all_compiled):
+    """Names from modules outside the digest that kernels use, or constants that they could."""
+    root, tree = Path(sb3_extras.__file__).parents[1], ast.parse(source)
+    inside = {".".join(p.relative_to(root).with_suffix("").parts) for p in jit._kernel_modules()}
+    foreign = {
+        each.asname or each.name
+        for node in ast.walk(tree)
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("sb3_extras")
+        for each in node.names
+        if not {node.module, f"{node.module}.{each.name}"} & inside
+    }
+    definitions = {
+        name.id: node
+        for node in tree.body
+        if isinstance(node, ast.Assign | ast.AnnAssign)
+        for name in ast.walk(node)
+        if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Store)
+    }
+    used, pending = set(), [n for n in tree.body if is_all_compiled or is_kernel(n)]
+    while pending:
+        names = {each.id for each in ast.walk(pending.pop()) if isinstance(each, ast.Name)} - used
+        used |= names
+        pending += [definitions[name] for name in names & definitions.keys()]
+    return used & foreign
+
+
+def is_kernel(node):
+    return any("kernel" in ast.unparse(each) for each in getattr(node, "decorator_list", ()))
+
+
+def test_no_kernel_takes_a_number_from_outside_the_digest():
+    wrong = "from sb3_extras._checks import N\nM = 2 * N\n@kernel\ndef f(): return M"
+    assert taken_from_elsewhere(wrong, False) == {"N"}
+    inside = jit._kernel_modules()
+    for path in Path(sb3_extras.__file__).parent.rglob("*.py"):
+        source = path.read_text()
+        if path in inside:
+            assert not taken_from_elsewhere(source, path.parent.name == "_kernels"), path
+        else:
+            assert not re.search(r"\b(kernel|kernel_part|c_function)\(|@jit\.", source), path
 
 
 def test_without_the_compiler_every_class_learns_on_torch():
