@@ -17,13 +17,14 @@ from stable_baselines3.common.save_util import load_from_zip_file, recursive_get
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from typing_extensions import Self
 
-from sb3_extras._acting import env_state
+from sb3_extras._acting import env_state, simulators
 from sb3_extras._acting.collector import Collector
 from sb3_extras._glossary import documented
 from sb3_extras._replay import setup as replay_setup
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._saving import (
     buffer_change,
+    callbacks,
     checkpoint,
     checkpoint_file,
     migrations,
@@ -63,7 +64,7 @@ class Persistence(OffPolicyAlgorithm):
 
     def _excluded_save_params(self) -> list[str]:
         derived = ["_actions", "_backend", "_collector", "_cleanups", "_own_schedules"]
-        derived += ["_device_was_auto", "_demonstrations"]
+        derived += ["_device_was_auto", "_demonstrations", "_last_scores"]
         return [*super()._excluded_save_params(), *self._aliases, *derived]
 
     def save(
@@ -82,6 +83,7 @@ class Persistence(OffPolicyAlgorithm):
             self._had_vec_normalize = True
         if getattr(self.policy, "trained_with_masks", False):  # A script may have replaced it.
             self._trained_with_masks = True
+        vars(self)[callbacks.SCORES] = vars(self).get("_last_scores", dict)()
         archive = io.BytesIO()  # SB3 seeks, which not every file can.
         with replacing(path, "zip") as file, signals_held():
             super().save(archive, exclude, include)
@@ -141,6 +143,7 @@ class Persistence(OffPolicyAlgorithm):
         if model._had_vec_normalize is None and not model._began_as_stock:
             observations = model._last_original_obs, model._last_obs
             model._had_vec_normalize = migrations.shows_normalization(*observations)
+        vars(model).pop("_run_id", None)  # Without the buffer, this is not the file's run.
         model.set_random_seed(kwargs.get("seed"))
         return model
 
@@ -224,6 +227,12 @@ class Persistence(OffPolicyAlgorithm):
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
         self._had_vec_normalize = self._has_vec_normalize()
+        has_checkpoints = checkpoint.has_checkpoints(callback)
+        if self.env is not None:
+            simulators.record(self.env, for_checkpoints=has_checkpoints)
+        if has_checkpoints:  # A best model then tells `resume` what it scored.
+            self._last_scores = lambda: callbacks.last_scores(callback)
+            self.when_learn_ends(lambda: vars(self).pop("_last_scores", None))
         return super()._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
@@ -277,14 +286,20 @@ class Persistence(OffPolicyAlgorithm):
 
         :param path: the checkpoint's folder, where checkpoints go on being written.
         :param env: an id, or an env built like the run's own.
-        :param callback: further callbacks; they are not part of a checkpoint.
+        :param callback: new callbacks. SB3's own go on where those of the run were.
         :param kwargs: passed to `load`.
         """
+        if kwargs.get("weights_only"):
+            raise ValueError(
+                "resume unpickles the run's envs and buffer, so it has no weights_only. Open a "
+                "checkpoint that you do not trust with load(..., weights_only=True)."
+            )
         file = checkpoint_file.find(path)
-        n_envs, run = checkpoint_file.read_header(file)["n_envs"], checkpoint_file.read_run(file)
+        header, run = checkpoint_file.read_header(file), checkpoint_file.read_run(file)
         if isinstance(env, str):
-            env = env_state.rebuild(env, n_envs, run["env"])
+            env = env_state.rebuild(env, header["n_envs"], run["env"])
         model = cls.load(file, env, force_reset=False, **kwargs)
+        vars(model)["_run_id"] = header.get("_run_id")
         model._adopt_buffer(checkpoint_file.read_buffer(file), truncate_last_trajectory=False)
         if (stored := checkpoint_file.read_demonstrations(file)) is not None:
             model._adopt_demonstrations(stored)
@@ -294,10 +309,17 @@ class Persistence(OffPolicyAlgorithm):
         ) is not None:
             model.set_logger(logger)
         model_file.set_global_generators(run["global_generators"])
+        callbacks.restore(callback, run["callbacks"], model.num_timesteps, model.n_envs)
+        guards = [
+            callbacks.BestModelGuard(each, header.get("_run_id"))
+            for each in callbacks.evaluators_in(callback)
+        ]
+        for guard in guards:
+            model.when_learn_ends(guard.release)
         steps_left = model._total_timesteps - model.num_timesteps
         return model.learn(
             steps_left,
-            checkpoint.with_checkpoints(callback, file.parent, run["save_freq"]),
+            [*checkpoint.with_checkpoints(callback, file.parent, run["save_freq"]), *guards],
             log_interval=run["log_interval"],
             reset_num_timesteps=False,
             progress_bar=progress_bar and steps_left > 0,

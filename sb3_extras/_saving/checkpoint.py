@@ -1,6 +1,7 @@
 """The callback that writes checkpoints, from which a run goes on exactly."""
 
 import io
+import logging
 import os
 import signal
 import threading
@@ -17,7 +18,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from sb3_extras._acting import env_state
 from sb3_extras._checks import whole_number
 from sb3_extras._glossary import documented
-from sb3_extras._saving import checkpoint_file, model_file
+from sb3_extras._saving import callbacks, checkpoint_file, model_file
 from sb3_extras._saving.checkpoint_file import FILE_NAME, Run, RunPosition
 from sb3_extras._saving.signals import signals_held
 
@@ -83,10 +84,10 @@ class ResumableCheckpoint(BaseCallback):
 
     def _init_callback(self) -> None:
         file, position = self.path / FILE_NAME, self._learner.run_position()
-        protected = file.exists() and not self.overwrite
-        if protected and not position.covers(checkpoint_file.read_position(file)):
+        if file.exists() and not (self.overwrite or checkpoint_file.may_replace(file, position)):
             raise FileExistsError(
-                f"{file} holds another run's progress. Go on with {type(self.model).__name__}"
+                f"{file} holds progress that this model lacks: another run's, or the buffer and "
+                f"the episodes that `load` leaves out. Go on with {type(self.model).__name__}"
                 ".resume, choose another folder, or pass overwrite=True."
             )
         checkpoint_file.discard_drafts(file, written=None)
@@ -98,6 +99,7 @@ class ResumableCheckpoint(BaseCallback):
                 "or call save between several calls of pretrain."
             )
         self._saved_at, self._running = None, True
+        self._all_callbacks = self.locals.get("callback")
         self._learner.when_learn_ends(self._stop_running)
         if threading.current_thread() is threading.main_thread():
             self._previous_handler = signal.signal(signal.SIGTERM, self._on_sigterm)
@@ -141,7 +143,13 @@ class ResumableCheckpoint(BaseCallback):
             buffers = learner.replay_buffer, learner.stored_demonstrations()
             checkpoint_file.write(file, saved_model, run, *buffers)
             checkpoint_file.discard_drafts(file, written=learner.run_position())
-            self._saved_at = self.model.num_timesteps
+            is_first, self._saved_at = self._saved_at is None, self.model.num_timesteps
+        if is_first and (flaw := env_state.flaw_of(run["env"])):
+            logging.getLogger("sb3_extras").warning(
+                "ResumableCheckpoint: the env cannot be restored exactly, because %s. A run that "
+                "you resume from here will differ from an unbroken one.",
+                flaw,
+            )
         if self.verbose:
             print(f"Saved a checkpoint of step {self._saved_at} in {self.path}")
 
@@ -154,16 +162,19 @@ class ResumableCheckpoint(BaseCallback):
             global_generators=model_file.global_generators(),
             holds=self._learner.held_actions(),
             env=env_state.capture(self.training_env),
+            callbacks=callbacks.capture(self._all_callbacks),
         )
+
+
+def has_checkpoints(callback: MaybeCallback) -> bool:
+    return any(isinstance(each, ResumableCheckpoint) for each in callbacks.all_in(callback))
 
 
 def with_checkpoints(callback: MaybeCallback, folder: Path, save_freq: int) -> list[BaseCallback]:
     """The user's callbacks, and a `ResumableCheckpoint` unless they have one."""
-    others = callback if isinstance(callback, list) else [callback] if callback else []
-    callbacks = [ConvertCallback(each) if callable(each) else each for each in others]
-    if not any(isinstance(each, ResumableCheckpoint) for each in callbacks):
-        callbacks.append(ResumableCheckpoint(folder, save_freq))
-    return callbacks
+    given = callback if isinstance(callback, list) else [callback] if callback else []
+    others = [ConvertCallback(each) if callable(each) else each for each in given]
+    return others if has_checkpoints(others) else [*others, ResumableCheckpoint(folder, save_freq)]
 
 
 def reopened_logs(run: Run, step: int, verbose: int) -> logger.Logger | None:

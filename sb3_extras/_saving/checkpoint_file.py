@@ -12,7 +12,7 @@ import cloudpickle
 from sb3_extras._saving import model_file
 from sb3_extras._saving.files import discard, drafts_beside, replacing
 
-CHECKPOINT_FORMAT = 2
+CHECKPOINT_FORMAT = 3
 FILE_NAME = "checkpoint.zip"
 
 _RUN, _BUFFER, _VERSION = "run.pkl", "replay_buffer.pkl", "checkpoint_format"
@@ -29,6 +29,7 @@ class Run(TypedDict):
     global_generators: tuple[Any, ...]
     holds: dict[str, Any]
     env: dict[str, Any]
+    callbacks: list[dict[str, Any]]  # Since format 3.
 
 
 class RunPosition(NamedTuple):
@@ -98,12 +99,19 @@ def read_header(file: Path) -> dict[str, Any]:
         raise ValueError(f"{error}{_complete_copies(file)}") from error
 
 
-def read_position(file: Path) -> RunPosition:
-    return _position(read_header(file))
+def may_replace(file: Path, position: RunPosition) -> bool:
+    """Only its own run may, from as far on. A damaged one is judged by the copies beside it."""
+    try:
+        return position.covers(_position(model_file.read_header(file, file)))
+    except model_file.DamagedFile as error:
+        copies = map(_position_if_complete, [*drafts_beside(file), *file.parent.glob("*.zip")])
+        if any(copy and position.covers(copy) for copy in copies):
+            return True
+        raise ValueError(f"{error}{_complete_copies(file)}") from error
 
 
 def read_run(file: Path) -> Run:
-    return _read(file, _RUN)
+    return {"callbacks": []} | _read(file, _RUN)
 
 
 def read_buffer(file: Path) -> object:
@@ -131,4 +139,6 @@ def _read(file: Path, member: str) -> Any:
     except KeyError as error:
         raise ValueError(f"{file} is a plain model and no checkpoint: use `load`") from error
     except (zipfile.BadZipFile, pickle.UnpicklingError, EOFError) as error:
-        raise ValueError(f"{file} is truncated or damaged: {error}") from error
+        raise ValueError(
+            f"{file} is truncated or damaged: {error}{_complete_copies(file)}"
+        ) from error

@@ -1,3 +1,4 @@
+import itertools
 import signal
 import subprocess
 import sys
@@ -7,7 +8,9 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+from stable_baselines3.common.atari_wrappers import MaxAndSkipEnv
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -134,7 +137,9 @@ def test_an_env_that_did_not_opt_in_is_never_replayed(tmp_path):
 
 def test_a_replay_that_goes_astray_is_reported(tmp_path):
     def make_env():
-        return Replayable(gym.wrappers.NormalizeObservation(Random(length=7, may_end=False)))
+        steps = itertools.count()
+        env = Random(length=7, may_end=False)
+        return Replayable(gym.wrappers.TransformReward(env, lambda reward: reward + next(steps)))
 
     interrupted(small(PERDQN, make_env()), tmp_path)
     with pytest.warns(UserWarning, match="led to another state"):
@@ -159,6 +164,77 @@ def test_another_run_s_checkpoint_is_kept(tmp_path):
     assert PERDQN.load(tmp_path / "checkpoint.zip").num_timesteps == 50
     small(PERDQN).learn(20, ResumableCheckpoint(tmp_path, overwrite=True))
     assert PERDQN.load(tmp_path / "checkpoint.zip").num_timesteps == 20
+
+
+@pytest.mark.parametrize("reset_num_timesteps", [True, False])
+def test_a_loaded_model_does_not_replace_its_checkpoint(reset_num_timesteps, tmp_path):
+    interrupted(small(PERDQN, "CartPole-v1"), tmp_path)
+    content = (file := tmp_path / "checkpoint.zip").read_bytes()
+    options = {
+        "callback": ResumableCheckpoint(tmp_path),
+        "reset_num_timesteps": reset_num_timesteps,
+    }
+    with pytest.raises(FileExistsError, match=r"PERDQN\.resume"):
+        PERDQN.load(file, "CartPole-v1").learn(5, **options)
+    assert file.read_bytes() == content
+    model = PERDQN.resume(tmp_path, "CartPole-v1").learn(5, **options)
+    assert PERDQN.load(file).num_timesteps == model.num_timesteps
+
+
+def under_stateful_wrappers():
+    env = gym.make("Pendulum-v1", max_episode_steps=14)
+    env = gym.wrappers.StickyAction(MaxAndSkipEnv(env, 2), 0.3)
+    env = gym.wrappers.NormalizeReward(gym.wrappers.NormalizeObservation(env))
+    return gym.wrappers.RecordEpisodeStatistics(gym.wrappers.FrameStackObservation(env, 2))
+
+
+SHORT = {"max_episode_steps": 9}
+FORKED = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
+
+
+@pytest.mark.parametrize(
+    "make_env",
+    [
+        lambda: gym.make("Pendulum-v1", **SHORT),
+        under_stateful_wrappers,
+        lambda: make_vec_env("Pendulum-v1", 2, env_kwargs=SHORT),
+        lambda: make_vec_env("Pendulum-v1", 2, env_kwargs=SHORT, **FORKED),
+        lambda: gym.make_vec("Pendulum-v1", 2, **SHORT),
+        lambda: gym.make_vec("Pendulum-v1", 2, "async", {"context": "fork"}, **SHORT),
+    ],
+    ids=["made", "wrapped", "dummy", "subproc", "sync", "async"],
+)
+def test_a_simulator_resumes_exactly_however_it_was_made(make_env, tmp_path, caplog):
+    assert_resumes_exactly(OUDDPG, make_env, tmp_path, steps=64, learning_starts=40)
+    assert "cannot be restored" not in caplog.text
+
+
+def test_an_episode_from_an_earlier_learn_is_restored_and_the_env_keeps_its_wrappers(tmp_path):
+    model = small(OUDDPG, gym.make("Pendulum-v1")).learn(12)
+    assert type(model.env.envs[0]) is Monitor
+    with pytest.raises(Interrupt):
+        model.learn(8, [ResumableCheckpoint(tmp_path), At(3, crash)], reset_num_timesteps=False)
+    assert_identical(OUDDPG.resume(tmp_path, "Pendulum-v1"), small(OUDDPG, "Pendulum-v1").learn(20))
+
+
+class Relay(gym.Wrapper):
+    """A wrapper of the user's could pass the actions on to a robot."""
+
+
+@pytest.mark.parametrize(
+    ("make_env", "cause"),
+    [
+        (lambda: Random(BOX), "Replayable"),
+        (lambda: Relay(gym.make("Pendulum-v1")), "Replayable"),
+        (lambda: "BipedalWalker-v3", "physics world"),
+    ],
+)
+def test_the_first_checkpoint_tells_of_an_env_that_cannot_be_restored(
+    make_env, cause, tmp_path, caplog
+):
+    small(OUDDPG, make_env()).learn(4, ResumableCheckpoint(tmp_path, 2))
+    (notice,) = (text for text in caplog.messages if "cannot be restored" in text)
+    assert cause in notice
 
 
 @pytest.mark.parametrize("fault", ["weights", "disk"])

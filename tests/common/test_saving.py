@@ -182,7 +182,8 @@ def test_a_default_model_goes_on_with_her(preset, tmp_path):
         ACOff.load(tmp_path / "chosen", env, **her)
 
 
-def test_a_her_model_goes_on_without_her(tmp_path):
+def test_a_her_model_predicts_without_an_env_and_goes_on_without_her(tmp_path):
     env, her = BitFlippingEnv(3, continuous=True), {"replay_buffer_class": sb3.HerReplayBuffer}
     small(OUDDPG, env, replay_buffer_kwargs={"n_sampled_goal": 2}, **her).save(tmp_path / "her")
+    assert OUDDPG.load(tmp_path / "her").predict(env.reset()[0])[0].shape == (3,)
     assert OUDDPG.load(tmp_path / "her", env, replay_buffer_class=None).learn(14)._n_updates

@@ -99,7 +99,9 @@ def test_a_complete_copy_that_cannot_be_put_in_place_is_kept_and_named(tmp_path,
     assert Path(str(failure.value).partition("is in ")[2]).read_bytes() == b"new"
 
 
-def test_a_complete_draft_of_a_checkpoint_stays_until_its_run_is_further(tmp_path, monkeypatch):
+def test_a_complete_draft_of_a_checkpoint_stays_until_its_run_is_further(
+    tmp_path, tmp_path_factory, monkeypatch
+):
     def spoil(model):
         monkeypatch.setattr("shutil.copyfileobj", refusal(errno.ENOSPC))
 
@@ -110,6 +112,11 @@ def test_a_complete_draft_of_a_checkpoint_stays_until_its_run_is_further(tmp_pat
     (draft,) = tmp_path.glob(".*.partial")
     with pytest.raises(ValueError, match=f"damaged.*{draft.name} is complete"):
         PERDQN.resume(tmp_path, "CartPole-v1")
+    shutil.copytree(tmp_path, copy := tmp_path_factory.mktemp("copy"), dirs_exist_ok=True)
+    assert PERDQN.resume(copy / draft.name, "CartPole-v1").num_timesteps == 60
+    assert PERDQN.load(copy / "checkpoint.zip").num_timesteps == 60
+    with pytest.raises(ValueError, match="damaged"):
+        small(PERDQN).learn(5, ResumableCheckpoint(tmp_path))
     (tmp_path / ".checkpoint.zip.0.partial").write_bytes(draft.read_bytes()[:-50])
     small(PERDQN).learn(70, ResumableCheckpoint(tmp_path, overwrite=True))
     assert [*tmp_path.glob(".*.partial")] == [draft]
