@@ -26,10 +26,10 @@ from scripts.make_fixtures import (
     values_of,
     write_missing,
 )
+from tests.support import learner_state
 
 FORMATS = sorted((Path(__file__).parent / "fixtures").glob("format*"))
 each_format = pytest.mark.parametrize("root", FORMATS, ids=lambda path: path.name)
-CRITIC_GIVES_REWARD_UNITS = False
 
 
 def each_of(recipes):
@@ -50,7 +50,7 @@ def expected_in(folder):
     return json.loads((folder / "expected.json").read_text())
 
 
-def assert_acts_as_it_did(actor, folder):
+def assert_acts_as_it_did(actor, folder, in_reward_units=True):
     expected = expected_in(folder)
     if isinstance(observations := expected["observations"], dict):
         observations = {key: np.float32(values) for key, values in observations.items()}
@@ -61,7 +61,7 @@ def assert_acts_as_it_did(actor, folder):
     if "values" in expected:  # Since format 2.
         policy = getattr(actor, "policy", actor)
         values = values_of(policy, observations, expected["stored_actions"])
-        scale = expected["reward_scale"] if CRITIC_GIVES_REWARD_UNITS else 1
+        scale = expected["reward_scale"] if in_reward_units else 1
         np.testing.assert_allclose(values * scale, expected["values"], rtol=1e-4, atol=1e-5)
 
 
@@ -99,6 +99,12 @@ def test_a_model_acts_as_it_did_through_load_and_set_parameters(folder, cls, env
     for weights_only in (False, True):
         assert_acts_as_it_did(cls.load(folder / "model", weights_only=weights_only), folder)
     model = new_model(cls, env, options | {"seed": 1})
+    if folder.name == "PERDQN-rainbow" and folder.parts[-3] in ("format1", "format2"):
+        before = learner_state(model)  # Its atoms were fixed, and by default they are fitted.
+        with pytest.raises(ValueError, match=r"Use PERDQN\.load"):
+            model.set_parameters(folder / "model")
+        torch.testing.assert_close(learner_state(model), before, rtol=0, atol=0)
+        return
     model.set_parameters(folder / "model")
     assert_acts_as_it_did(model, folder)
 
@@ -106,8 +112,8 @@ def test_a_model_acts_as_it_did_through_load_and_set_parameters(folder, cls, env
 @each_of(among_policies(POLICIES | MODELS))
 def test_a_policy_acts_as_it_did(folder, cls, env, options):
     unpickled = torch.load(folder / "pickled.pt", weights_only=False)
-    assert_acts_as_it_did(unpickled, folder)
-    assert_acts_as_it_did(pickle.loads(pickle.dumps(unpickled)), folder)
+    for policy in (unpickled, pickle.loads(pickle.dumps(unpickled))):
+        assert_acts_as_it_did(policy, folder, in_reward_units=False)
     assert_acts_as_it_did(type(unpickled).load(folder / "saved.pt"), folder)
 
 

@@ -137,7 +137,7 @@ class Persistence(OffPolicyAlgorithm):
         for name in model._get_torch_save_params()[1]:  # A subclass's own tensors.
             if (variable := recursive_getattr(model, name)) is not None:
                 variable.data = variable.data.to(model.device)
-        migrations.settle_statistics(model.policy, model._n_updates)
+        migrations.settle_statistics(model.policy, header)
         model._began_as_stock = migrations.began_as_stock(header)
         # In a stock model the raw observation lags by a step, so it differs in any case.
         if model._had_vec_normalize is None and not model._began_as_stock:
@@ -174,6 +174,7 @@ class Persistence(OffPolicyAlgorithm):
             with reading(load_path_or_dict, "zip") as file:
                 header = model_file.read_header(file, load_path_or_dict, may_lack_data=True)
                 _, values, _ = load_from_zip_file(file, load_data=False, device="cpu")
+            migrations.convert_parameters(values, header)
         parts = {name: recursive_getattr(self, str(name), None) for name in values}
         for name in (name for name, part in parts.items() if part is None):
             raise ValueError(f"Key {name} is an invalid object name.")

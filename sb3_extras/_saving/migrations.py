@@ -19,7 +19,22 @@ _NOISE_TYPE = "<class 'sb3_extras._common.exploration.CorrelatedNoise'>"
 
 def attributes_for(header: dict[str, Any]) -> dict[str, Any]:
     """Those under which the file's networks and buffer come out as they were."""
-    return _for_stock(header) if model_file.algorithm_of(header) in LOADS_INTO else {}
+    values = _for_stock(header) if model_file.algorithm_of(header) in LOADS_INTO else {}
+    if _is_before_scales(header) and "normalize_rewards" not in header:
+        values["normalize_rewards"] = False
+    return values
+
+
+def _is_before_scales(header: dict[str, Any]) -> bool:
+    return bool(header) and header.get("_format", 0) < 3
+
+
+def convert_parameters(parameters: dict[str, Any], header: dict[str, Any]) -> None:
+    """ACOff kept the rewards' moments even if it did not use them, which only the header tells."""
+    if _is_before_scales(header) and header.get("normalize_rewards") is False:
+        state = parameters.get("policy", {})
+        for key in [key for key in state if key.startswith("reward_moments.")]:
+            del state[key]
 
 
 def _for_stock(header: dict[str, Any]) -> dict[str, Any]:
@@ -51,14 +66,14 @@ def began_as_stock(header: dict[str, Any]) -> bool:
     return header.get("_began_as_stock", seems_so)
 
 
-def settle_statistics(policy: nn.Module, n_updates: int) -> None:
+def settle_statistics(policy: nn.Module, header: dict[str, Any]) -> None:
     """Older models counted only what they collected, so maybe nothing of what they learned.
 
     The next batches would then replace the statistics under the trained networks.
     """
-    for module in policy.modules():
+    for module in policy.modules() if _is_before_scales(header) else ():
         if isinstance(module, RunningMoments) and not module.count.item():
-            module.count.fill_(n_updates)
+            module.count.fill_(header.get("_n_updates", 0))
 
 
 def shows_normalization(raw: Any, seen: Any) -> bool | None:
