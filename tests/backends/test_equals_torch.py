@@ -1,5 +1,7 @@
 """Both backends make 40 updates from the same buffer and the same random stream."""
 
+import inspect
+
 import numpy as np
 import pytest
 import torch
@@ -21,6 +23,9 @@ from tests.support import (
     learner_state,
     small,
 )
+
+# Gymnasium 1.1 has no choice of type.
+NARROW = {"dtype": np.int32} if "dtype" in inspect.signature(spaces.Discrete).parameters else {}
 
 MIXED = spaces.Dict(
     a=spaces.Box(-3, 9, (2, 2), np.float64),
@@ -57,7 +62,7 @@ OWN = [
     (PERDQN, {"double_q": False}),
     (PERDQN, {"policy_kwargs": {"noisy": True, "n_atoms": 7, "dueling": True}}),
     (PERDQN, {"policy_kwargs": {"dueling": True}}),
-    (PERDQN, {"actions": spaces.Discrete(20, start=-1, dtype=np.int32)}),
+    (PERDQN, {"actions": spaces.Discrete(20, start=-1, **NARROW)}),
     (PERDQN, {"masked": True, "tau": 0.1, "target_update_interval": 1}),
     (DelayedTD3, {"policy_delay": 3, "qf_learning_rate": 3e-3, "target_noise_clip": 0.1}),
     (DelayedTD3, {"policy_kwargs": {"layer_norm": True, "n_critics": 3}}),
