@@ -284,3 +284,18 @@ def test_channels_last_is_the_env_s_shape_unless_they_come_first(shape, dtype, w
     for each in (model, PERDQN.load(tmp_path / "model")):
         graph = DeployedPolicy(each.policy, [], keys_to_turn(each), False)
         assert graph.examples[0].shape[1:] == wanted and graph(graph.examples).shape == (2,)
+
+
+def test_the_env_s_own_spaces_are_those_of_the_graph():
+    grid = spaces.Box(0, 255, (7, 7, 12), np.uint8)
+    inner = spaces.Dict(dice=spaces.MultiDiscrete([[2, 3], [2, 2]]), x=spaces.Box(0, 1, ()))
+    observations = spaces.Tuple([spaces.Discrete(3, start=1), inner, grid])
+    actions = spaces.Tuple([spaces.Box(-3, 9, (2,), np.int32), spaces.Box(0, 1, (0,))])
+    model = excited(ACOff("MlpPolicy", RandomEnv(observations, actions), **SMALL))
+    session = session_of(model, channels_last=True)
+    batch = batch_of(observations, 50)
+    inputs = dict(zip(["0", "1/dice", "1/x", "2"], leaves(batch), strict=True))
+    amounts, nothing = session.run(None, inputs)
+    wanted = np.array([action[0] for action in model.predict(batch, deterministic=True)[0]])
+    np.testing.assert_array_equal(amounts, wanted, strict=True)
+    assert nothing.shape == (50, 0) and len(np.unique(wanted)) > 2

@@ -82,7 +82,8 @@ def build(cls=ACOff, observations=PLAIN, actions=LOPSIDED, **policy_kwargs):
     for key, moments in model.policy.normalizer.by_key.items() if options else ():
         seen = torch.tensor(samples(observations)[key]).flatten(1).double()
         moments.mean.copy_(seen.mean(dim=0))
-        moments.variance.copy_(seen.var(dim=0) / 16)  # So that some values are clipped.
+        moments.variance.copy_(seen.var(dim=0) / 16)
+        moments.low.uniform_(-5, -3), moments.high.uniform_(3, 5)  # Some values are clipped.
     return model
 
 
@@ -113,6 +114,10 @@ MODELS = {
     "strong_dqn": lambda: build(PERDQN, VECTOR, FIVE, **FITTED),
     "table": lambda: build(ACOff, spaces.Discrete(9), FIVE, tabular=True, net_arch=None),
     "table_dqn": lambda: build(PERDQN, spaces.Discrete(9), FIVE, tabular=True, net_arch=None),
+    "shifted": lambda: build(ACOff, spaces.MultiDiscrete([3, 4], start=[1, -2])),
+    "nested": lambda: build(
+        ACOff, spaces.Tuple([FIVE, spaces.Dict(a=PLAIN, b=spaces.Box(0, 1, ()))])
+    ),
     "integers": lambda: build(DelayedTD3, PLAIN, spaces.Box(-3, 9, (2,), np.int32)),
     "empty_part": lambda: build(actions=spaces.Tuple([spaces.Box(0, 1, (0,)), LOPSIDED])),
     "bytes": lambda: build(ACOff, spaces.Box(0, 255, (2, 3), np.uint8)),

@@ -13,7 +13,9 @@ from torch import nn
 from sb3_extras._export.c_code import Body, NotExportableError, Vector, clamped
 from sb3_extras._export.c_layers import write_layer, write_softmax
 from sb3_extras._export.env_normalizers import Standardization
-from sb3_extras._networks.normalizer import CLIP, NormalizedExtractor, RunningMoments
+from sb3_extras._networks.images import is_other_frame
+from sb3_extras._networks.migrations import NormalizedExtractor
+from sb3_extras._networks.network import _SCALES_FRAMES
 from sb3_extras._spaces import ActionFormat, MixedFormat, Part, by_key
 from sb3_extras.acoff._networks import Actor
 from sb3_extras.per_dqn._networks import RainbowQNetwork
@@ -40,7 +42,7 @@ def action_layout(actions: ActionFormat) -> list[tuple[Part, range]]:
 
 def write_policy(network: Any, steps: list[Standardization], takes_masks: bool) -> Body:
     body, actions = Body(), ActionFormat(network.action_space)
-    features = _features(body, network.observation_space, network.features_extractor, steps)
+    features = _features(body, network, steps)
     needed = actions.n_amounts + actions.n_choices
     if isinstance(network, QNetwork):
         outputs = _q_values(body, network, features, needed)
@@ -85,13 +87,14 @@ def _flattened_keys(extractor: nn.Module) -> list[str | None]:
     return list(layers)
 
 
-def _features(
-    body: Body, space: spaces.Space, extractor: nn.Module, steps: list[Standardization]
-) -> Vector:
-    parts, places = by_key(space), layout(space)
-    own: dict[str | None, RunningMoments] = {}
+def _features(body: Body, network: Any, steps: list[Standardization]) -> Vector:
+    """As `normalized_features`, after the env's own normalisers."""
+    parts, places = by_key(network.observation_space), layout(network.observation_space)
+    extractor, normalizer = network.features_extractor, network._modules.get("normalizer")
     if isinstance(extractor, NormalizedExtractor):
-        own, extractor = extractor.normalizer.by_key, extractor.extractor
+        extractor, normalizer = extractor.extractor, extractor.normalizer
+    own = {} if normalizer is None else normalizer.by_key
+    scales_frames = _SCALES_FRAMES in network._buffers and network.normalize_images
     keys, first = _flattened_keys(extractor), 0
     features = body.vector(sum(spaces.flatdim(parts[key]) for key in keys))
     for key in keys:
@@ -113,11 +116,14 @@ def _features(
             std = body.constant("env_std", step.std, double=True)
             lines.append(f"x = (float)(((double)x - {mean}[i]) / {std}[i]);")
             lines.append(f"x = {clamped('x', -step.clip, step.clip)};")
+        if scales_frames and is_other_frame(part):
+            lines.append("x = x / 255.0f;")
         if key in own:
-            labels = ("normalizer_center", "normalizer_rest", "normalizer_scale")
-            center, rest, scale = map(body.constant, labels, own[key]._terms(torch.device("cpu")))
-            lines.append(f"x = (x - {center}[i] - {rest}[i]) * {scale}[i];")
-            lines.append(f"x = {clamped('x', -CLIP, CLIP)};")
+            labels = (f"normalizer_{name}" for name in ("center", "rest", "scale", "low", "high"))
+            terms = map(body.constant, labels, own[key]._terms(torch.device("cpu")))
+            center, rest, scale, low, high = (f"{name}[i]" for name in terms)
+            lines.append(f"x = (x - {center} - {rest}) * {scale};")
+            lines.append(f"x = x < {low} ? {low} : x > {high} ? {high} : x;")
         body.loop(len(place), *lines, f"{features.name}[{first} + i] = x;")
         first += len(place)
     return features

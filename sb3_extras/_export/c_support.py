@@ -2,7 +2,7 @@
 
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
-from stable_baselines3.td3.policies import Actor as TD3Actor
+from stable_baselines3.td3.policies import Actor as StockActor
 from torch import nn
 
 from sb3_extras._base.algorithm import ExtrasAlgorithm
@@ -11,6 +11,7 @@ from sb3_extras._export.sources import first_override
 from sb3_extras._spaces import by_key
 from sb3_extras._tape.support import has_hooks, users_code
 from sb3_extras.acoff._networks import Actor
+from sb3_extras.delayed_td3._networks import Actor as TD3Actor
 from sb3_extras.per_dqn._networks import RainbowQNetwork
 
 _PREDICTING = ("predict", "_predict", "_predict_masked")
@@ -26,7 +27,7 @@ def acting_network(model: ExtrasAlgorithm) -> nn.Module:
     role = "q_net" if isinstance(policy, DQNPolicy) else "actor"
     role += "_target" if getattr(policy, "averaged", False) else ""
     network = getattr(policy, role, policy)
-    if type(network) not in (Actor, TD3Actor, QNetwork, RainbowQNetwork):
+    if type(network) not in (Actor, TD3Actor, StockActor, QNetwork, RainbowQNetwork):
         raise NotExportableError(f"{type(network).__name__} is not one of the built-in networks")
     for owner, names in ((model, _PREDICTING), (policy, _ON_THE_WAY), (network, _ON_THE_WAY)):
         if override := first_override(owner, names):

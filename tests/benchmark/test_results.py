@@ -11,11 +11,17 @@ from stable_baselines3 import DQN
 from sb3_extras.__main__ import main
 from sb3_extras._benchmark import algorithms
 from sb3_extras._benchmark.plan import read_plan
+from sb3_extras._benchmark.report.scores import load_study
 from sb3_extras._benchmark.results import find_result
 from sb3_extras._benchmark.runs.suite import load_suite
 
 RESULTS = Path(__file__).parents[2] / "results"
 STRONG = ["strong", "strong-long", "strong-ablation", "strong-elsewhere"]
+
+
+def stock_runs():
+    """Their defaults are SB3's, so their published results outlast changes to ours."""
+    return [run for run in load_suite("standard").runs if algorithms.is_stock(run.algorithm)]
 
 
 @pytest.fixture
@@ -39,13 +45,15 @@ def stored(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["standard", "ablation", "defaults", "warm-up", *STRONG])
-def test_a_new_argument_keeps_the_published_results_current(name, gain_an_argument):
-    runs = load_suite(str(RESULTS / "warm-up.yml") if name == "warm-up" else name).runs
+def test_the_published_results_are_whole(name):
+    study = load_study(RESULTS / name)
+    assert study.tasks and not study.missing
+
+
+def test_a_new_argument_keeps_results_current(gain_an_argument):
+    runs = stock_runs()
     assert all(run.defaults["new"] == run.defaults["policy"]["new"] == 1 for run in runs)
-    found = [find_result(RESULTS / name, run) for run in runs]
-    assert [result and result.run.file for result in found] == [
-        line.file for line in read_plan(RESULTS / name)
-    ]
+    assert all(find_result(RESULTS / "standard", run) for run in runs)
 
 
 def test_after_a_new_argument_nothing_is_trained_and_the_report_is_whole(
@@ -60,8 +68,7 @@ def test_after_a_new_argument_nothing_is_trained_and_the_report_is_whole(
 @pytest.mark.parametrize("cls", [DQN, DQN.policy_aliases["MlpPolicy"]])
 def test_a_changed_default_is_noticed_beside_a_new_argument(cls, gain_an_argument, monkeypatch):
     monkeypatch.setattr(cls.__init__, "__defaults__", (123, *cls.__init__.__defaults__[1:]))
-    runs = load_suite("standard").runs
-    stale = {run.name for run in runs if find_result(RESULTS / "standard", run) is None}
+    stale = {run.name for run in stock_runs() if find_result(RESULTS / "standard", run) is None}
     assert stale == {"dqn"}
 
 

@@ -1,10 +1,12 @@
 """Steps that only reset an env, and vector envs that do not say how they reset."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers.vector import TransformObservation
+from stable_baselines3.common import vec_env
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import ProgressBarCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
@@ -93,6 +95,20 @@ def test_resuming_is_exact(lengths, tmp_path):
     resumed = PERDQN.resume(tmp_path, envs_of(lengths))
     assert resumed.num_timesteps == whole.num_timesteps
     assert_identical(resumed, whole)
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+def test_nested_observations(mode):
+    def make():
+        space = spaces.Tuple([spaces.Dict(step=spaces.Box(0, 9, ())), spaces.Discrete(2)])
+        env = Random(length=3, may_end=False)
+        return gym.wrappers.TransformObservation(
+            env, lambda _: ({"step": np.array(env.steps, "f")}, 1), space
+        )
+
+    envs = SyncVectorEnv([make] * 2, autoreset_mode=mode)
+    sample = small(ACOff, envs, n_steps=1, learning_starts=99).learn(16).replay_buffer.sample(50)
+    assert (sample.next_observations["0/step"] == sample.observations["0/step"] + 1).all()
 
 
 class Unnamed(VectorEnv):
@@ -184,3 +200,11 @@ def changed(env, **attributes):
 def test_what_would_be_misread_is_refused(make, message):
     with pytest.raises(ValueError, match=message):
         small(ACOff, make()).learn(8)
+
+
+@pytest.mark.filterwarnings("ignore:The `render_mode`")
+@pytest.mark.parametrize("wrapper", [vec_env.VecMonitor, vec_env.VecNormalize])
+def test_sb3_s_wrappers_around_a_vector_env_are_refused(wrapper):
+    wrapped = vec_env.VecCheckNan(wrapper(gym.make_vec("CartPole-v1", 2)))
+    with pytest.raises(ValueError, match=f"{wrapper.__name__} cannot wrap .*VectorEnv.*Gymnasium"):
+        small(ACOff, wrapped)

@@ -16,7 +16,6 @@ Pendulum-v1:
   gamma: 0.98
   tau: 0.02
   learning_starts: 500
-  normalize_observations: true
   target_policy_noise: 0.1
   policy_kwargs: {net_arch: {pi: [64, 64], qf: [128, 128]}}
 

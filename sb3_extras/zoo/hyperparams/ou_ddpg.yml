@@ -17,7 +17,6 @@ Pendulum-v1:
   tau: 0.02
   learning_starts: 500
   n_steps: 1
-  normalize_observations: true
   noise_decay: 4.0e-5
   policy_kwargs: {net_arch: {pi: [64, 64], qf: [128, 128]}}
 
@@ -26,7 +25,6 @@ MountainCarContinuous-v0:
   n_timesteps: 30_000
   policy: MlpPolicy
   batch_size: 128
-  normalize_observations: true
   noise_scale: 2.5
   noise_decay: 5.0e-5
   policy_kwargs: {net_arch: [64, 64]}

@@ -25,7 +25,6 @@ Acrobot-v1:
   n_steps: 1
   exploration_fraction: 0.05
   exploration_final_eps: 0.1
-  normalize_observations: true
   policy_kwargs: {net_arch: [64, 64]}
 
 # Tuned. Held actions find the goal.
@@ -36,7 +35,6 @@ MountainCar-v0:
   n_steps: 5
   ez_greedy: true
   exploration_final_eps: 0.02
-  normalize_observations: true
   policy_kwargs: {net_arch: [64, 64]}
 
 # Tuned: the preset.
