@@ -158,6 +158,8 @@ class Demonstrating(Rollouts):
         result = super()._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
+        if getattr(self.replay_buffer, "env", self.env) is None:  # A copy of HER's has lost it.
+            follow_env(self._replay_settings(), self.replay_buffer)
         self._bursts_put_off = 0
         self.when_learn_ends(lambda: vars(self).pop("_bursts_put_off", None))
         self._follow_masks()

@@ -99,9 +99,8 @@ def seam_of(column: Column, next_column: Column) -> Seam:
     """Views of two columns of one kind, which show later writes too."""
     count = math.prod(column.shape[:2])
     if isinstance(column, SharedFrames):
-        return Seam(ends=column.store.gaps.reshape(count, 1), starts=np.zeros((count, 1), np.uint8))
-    starts, ends = (np.reshape(each, (count, -1)).view(np.uint8) for each in (column, next_column))
-    return Seam(ends=ends, starts=starts)
+        return Seam.between(column.store.gaps.reshape(count, 1), np.zeros((count, 1), np.uint8))
+    return Seam.between(np.reshape(next_column, (count, -1)), np.reshape(column, (count, -1)))
 
 
 def fitted(name: str, values: Any, like: Any, rows: tuple[int, int]) -> Any:

@@ -1,6 +1,9 @@
 """The compiled part of sampling: drawing transitions, their n-step windows and priorities."""
 
+from typing import Annotated
+
 import numpy as np
+from numba import types
 
 from sb3_extras._kernels.jit import kernel, kernel_part
 from sb3_extras._kernels.prefetch import prefetch
@@ -8,6 +11,10 @@ from sb3_extras._kernels.struct import Bytes, Doubles, Flags, Integers, Struct, 
 from sb3_extras._replay import sum_tree
 
 _MOST_REDRAWS = 64  # At most half of a vector env's steps are resets, so this is plenty.
+_LINE, _PREFETCHED_BYTES, _PREFETCHED_STEPS = 64, 512, 8  # The processor follows longer runs.
+
+
+_Words = Annotated[np.ndarray, types.uint32[:, ::1]]
 
 
 class Seam(Struct):
@@ -15,6 +22,16 @@ class Seam(Struct):
 
     ends: Bytes
     starts: Bytes
+    # The same rows if they are whole words, which are several times quicker to compare.
+    end_words: _Words
+    start_words: _Words
+
+    @classmethod
+    def between(cls, ends: np.ndarray, starts: np.ndarray) -> "Seam":
+        seam = cls(ends=ends.view(np.uint8), starts=starts.view(np.uint8))
+        if seam.ends.shape[1] % 4 == 0:
+            seam.end_words, seam.start_words = ends.view(np.uint32), starts.view(np.uint32)
+        return seam
 
 
 class Ring(Struct):
@@ -106,6 +123,15 @@ def draw(ring: Ring, windows: Windows, filled: int, beta: float) -> None:
 
 
 @kernel_part
+def _differ(ends: np.ndarray, starts: np.ndarray, index: int, following: int) -> bool:
+    row, next_row = np.uint64(index), np.uint64(following)  # Unsigned: no check for wrap-around.
+    bits = np.uint32(0)
+    for j in range(ends.shape[1]):
+        bits = np.uint32(bits | (ends[row, j] ^ starts[next_row, j]))
+    return bits != 0
+
+
+@kernel_part
 def _successor(ring: Ring, index: int, position: int) -> int:
     """The transition that goes on where this one ends, or -1.
 
@@ -116,12 +142,24 @@ def _successor(ring: Ring, index: int, position: int) -> int:
     if ring.dones[index] or ring.cuts[index] or ring.unusable[following]:
         return -1
     differs = 0 <= following - position * ring.n_envs < ring.n_envs  # It is the oldest, or empty.
-    row, next_row = np.uint64(index), np.uint64(following)  # Unsigned: no check for wrap-around.
+    for part in range(len(ring.seams)):
+        seam = ring.seams[part]
+        if seam.end_words.shape[1]:
+            differs |= _differ(seam.end_words, seam.start_words, index, following)
+        else:
+            differs |= _differ(seam.ends, seam.starts, index, following)
+    return -1 if differs else following
+
+
+@kernel_part
+def _prefetch_seams(ring: Ring, index: int, n_seams: int) -> None:
     for part in range(len(ring.seams)):
         ends, starts = ring.seams[part].ends, ring.seams[part].starts
-        for j in range(ends.shape[1]):
-            differs |= ends[row, j] != starts[next_row, j]
-    return -1 if differs else following
+        width = ends.shape[1]
+        for row in range(index, index + n_seams * ring.n_envs, ring.n_envs):
+            for line in range(0, min(width, _PREFETCHED_BYTES) + _LINE - 1, _LINE):
+                prefetch(ends, row * width + min(line, width - 1))
+                prefetch(starts, (row + ring.n_envs) * width + min(line, width - 1))
 
 
 @kernel
@@ -144,10 +182,7 @@ def measure(
     for i in range(len(windows.indices)):
         prefetch(ring.rewards, windows.indices[i])
         prefetch(ring.dones, windows.indices[i])
-        for part in range(len(ring.seams) if n_steps > 1 else 0):
-            ends, starts = ring.seams[part].ends, ring.seams[part].starts
-            prefetch(ends, windows.indices[i] * ends.shape[1])
-            prefetch(starts, (windows.indices[i] + ring.n_envs) * ends.shape[1])
+        _prefetch_seams(ring, windows.indices[i], min(n_steps - 1, _PREFETCHED_STEPS))
     for i in range(len(windows.indices)):
         index, total, discount = windows.indices[i], 0.0, 1.0
         for step in range(n_steps):

@@ -1,5 +1,7 @@
 """HER's buffer holds whole episodes of the model's present env, and updates wait for them."""
 
+import copy
+
 import numpy as np
 import pytest
 from stable_baselines3 import TD3, HerReplayBuffer
@@ -100,6 +102,12 @@ def test_a_model_without_an_env_takes_its_buffer_and_then_an_env(tmp_path):
         model.pretrain(1)
     model.set_env(Timed(10, pay=-7))
     assert model.pretrain(1)._feed.batch.rewards.min() == -7
+
+
+def test_a_copied_buffer_gets_the_model_s_env():
+    model = with_her(Timed(10)).learn(10)
+    model.replay_buffer = copy.deepcopy(model.replay_buffer)
+    assert model.learn(12)._n_updates == 2
 
 
 def test_a_batch_in_which_nothing_is_relabelled():
