@@ -189,7 +189,11 @@ class Demonstrating(Rollouts):
             self._logger = configure_logger(self.verbose, self.tensorboard_log, name)
         callback = self._init_callback(callback)
         callback.on_training_start({"self": self, "gradient_steps": gradient_steps}, globals())
-        with self._own_progress(), tqdm(range(gradient_steps), disable=not progress_bar) as steps:
+        with (
+            self._own_progress(),
+            self._tapes_in_use(callback),
+            tqdm(range(gradient_steps), disable=not progress_bar) as steps,
+        ):
             for step in steps:
                 self._current_progress_remaining = 1 - step / gradient_steps
                 self.train(gradient_steps=1, batch_size=self.batch_size)
@@ -200,8 +204,6 @@ class Demonstrating(Rollouts):
                 if not callback.on_step():
                     break
         callback.on_training_end()
-        self._fuses()
-        self._backend.finish()
         return self
 
     def _check_pretraining(self) -> None:

@@ -63,6 +63,6 @@ class Analysis(Update):
             if isinstance(seen, dict)
             else seen.cpu().numpy(),
             in_env.reshape(batch_size, n_action_samples, *self._actions.shape),
-            values.cpu().numpy() / self._reward_scale(),
-            (values - level).cpu().numpy() / self._reward_scale(),
+            values.cpu().numpy(),
+            (values - level).cpu().numpy(),
         )
