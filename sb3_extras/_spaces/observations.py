@@ -41,9 +41,9 @@ def _key_of(path: Path) -> str:
 
 def _with_usual_axes(part: Any) -> spaces.Space:
     if isinstance(part, spaces.Box) and not part.shape:
-        return spaces.Box(part.low[None], part.high[None], dtype=part.dtype)  # type: ignore[arg-type]
+        return spaces.Box(part.low[None], part.high[None], dtype=part.dtype)
     if isinstance(part, spaces.MultiDiscrete) and len(part.shape) != 1:
-        return spaces.MultiDiscrete(part.nvec.ravel(), part.dtype, start=part.start.ravel())  # type: ignore[arg-type]
+        return spaces.MultiDiscrete(part.nvec.ravel(), part.dtype, start=part.start.ravel())
     return part
 
 

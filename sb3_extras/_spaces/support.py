@@ -49,7 +49,7 @@ def _check_actions(space: spaces.Space) -> None:
         if not part.is_bounded():
             raise UnsupportedSpaceError(f"{name} must have a finite lower and upper bound")
         if part.dtype.kind != "f":
-            largest = np.abs(np.float64([part.low, part.high])).max(initial=0)
+            largest = np.abs(np.array([part.low, part.high], float)).max(initial=0)
             _check_size("A bound of an integer action", int(largest))
     if all(0 in part.shape for _, part in parts):
         raise UnsupportedSpaceError(f"The action space {space} has no entry")
