@@ -191,6 +191,7 @@ class Demonstrating(Rollouts):
         callback.on_training_start({"self": self, "gradient_steps": gradient_steps}, globals())
         with (
             self._own_progress(),
+            self._scales_in_training(),
             self._tapes_in_use(callback),
             tqdm(range(gradient_steps), disable=not progress_bar) as steps,
         ):
@@ -227,6 +228,16 @@ class Demonstrating(Rollouts):
         finally:
             self._current_progress_remaining = before
             self.policy.set_training_mode(False)
+
+    @contextlib.contextmanager
+    def _scales_in_training(self) -> Iterator[None]:
+        """A call on the same data goes on from this one. On other data, its weights are kept."""
+        data = self.replay_buffer if self._demonstrations is None else self._demonstrations
+        self._scales.review(self.policy, data, is_untrained=False)
+        try:
+            yield
+        finally:
+            self._scales.leave(self.policy, data)
 
     def _on_pretraining_step(self) -> None:
         """What `_on_step` is to an env step."""
