@@ -15,6 +15,7 @@ import pytest
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
+from sb3_extras._saving.model_file import MODEL_FORMAT
 from scripts.make_fixtures import (
     MODELS,
     POLICIES,
@@ -66,7 +67,7 @@ def assert_acts_as_it_did(actor, folder, in_reward_units=True):
 
 
 def test_every_format_has_its_fixtures():
-    assert [path.name for path in FORMATS] == ["format1", "format2"]
+    assert [path.name for path in FORMATS] == [f"format{n + 1}" for n in range(MODEL_FORMAT)]
 
 
 @each_of(RUNS)

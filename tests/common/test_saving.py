@@ -143,7 +143,7 @@ def test_bad_files_and_keywords_are_named(tmp_path):
     with pytest.raises(ValueError, match="gamma"):
         DelayedTD3.load(path, gamma=2)
     with pytest.raises(ValueError, match="normalize_observations cannot change"):
-        DelayedTD3.load(path, normalize_observations=True)
+        DelayedTD3.load(path, normalize_observations=False)
     with pytest.raises(ValueError, match="saved by DelayedTD3, so OUDDPG cannot"):
         OUDDPG.load(path)
     with pytest.raises(ValueError, match="Action spaces do not match"):
