@@ -15,6 +15,7 @@ from sb3_extras._saving.model_file import global_generators_untouched
 class Statistics(Persistence):
     policy: Any
     normalize_rewards: bool | str
+    demonstration_share: float
     _scales: Scales
     _fits_values = False
 
@@ -39,7 +40,8 @@ class Statistics(Persistence):
             return []
         if (scale := getattr(self.policy, "reward_scale", None)) is None:  # It was replaced.
             return []
-        buffers = [each for each in (buffer, self._demonstrations) if each is not None]
+        shown = self._demonstrations if self.demonstration_share else None
+        buffers = [each for each in (buffer, shown) if each is not None]
         replay = Replay(buffers, self._vec_normalize_env, self.gamma)
         fits_unit = bool(self.normalize_rewards) and scale.is_in_use
         with global_generators_untouched():  # The user's layers may draw.

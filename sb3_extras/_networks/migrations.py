@@ -54,9 +54,9 @@ def convert_reward_moments(policy: nn.Module, state: dict[str, Any], prefix: str
     was_on = policy.get_submodule("reward_scale").is_in_use is not False
     if (atoms := state.get(f"{prefix}atoms.values")) is not None:
         low, high = state[f"{prefix}atoms.seen"].tolist()
-        if low < high:  # Their span tells the scale that they were last given.
+        if low < high:  # Their span tells the scale that they were last given, perhaps long ago.
             shrunk = 1.2 * (2 * high - low) / (atoms[-1] - atoms[0]).item()
-            was_on = abs(math.log(shrunk / unit)) < abs(math.log(shrunk))
+            was_on = was_on and not math.isclose(shrunk, 1, rel_tol=1e-5)
     if not was_on:
         return
     for key in [key for key in state if key.startswith(prefix) and key.endswith("atoms.values")]:

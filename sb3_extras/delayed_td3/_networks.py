@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from sb3_extras._networks.atoms import Atoms
 from sb3_extras._networks.network import Network, ValueNetwork
+from sb3_extras._networks.predictor import Predictor
 
 
-class Actor(Network, td3.Actor):
+class Actor(Network, Predictor, td3.Actor):
     def streams(self) -> list[nn.Module]:
         return [self.mu]
 

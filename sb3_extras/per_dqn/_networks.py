@@ -14,7 +14,8 @@ from torch.nn import functional
 from sb3_extras._networks.atoms import Atoms
 from sb3_extras._networks.network import ValueNetwork
 from sb3_extras._networks.policy import mlp
-from sb3_extras.per_dqn._losses import dueling_values
+from sb3_extras._networks.predictor import Predictor
+from sb3_extras.per_dqn._losses import best_legal, dueling_values
 
 _INITIAL_SIGMA = 0.5
 
@@ -69,7 +70,7 @@ def noisy_values(network: nn.Module, observations: PyTorchObs, normal: Tensor | 
         return network(observations)
 
 
-class RainbowQNetwork(ValueNetwork, QNetwork):
+class RainbowQNetwork(ValueNetwork, Predictor, QNetwork):
     """With `dueling`, `q_net` gives the advantages and `value_net`, a second MLP, the value."""
 
     atoms: Tensor
@@ -133,6 +134,9 @@ class RainbowQNetwork(ValueNetwork, QNetwork):
 
     def streams(self) -> list[nn.Module]:
         return [self.value_net, self.q_net] if self.dueling else [self.q_net]
+
+    def _predict_masked(self, observation: Any, deterministic: bool, masks: Any) -> Tensor:
+        return best_legal(self(observation), masks)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in RAINBOW_ARGUMENTS}

@@ -35,7 +35,7 @@ def test_no_way_to_predict_goes_without_the_masks(cls, backend, tmp_path):
     policy = type(model.policy).load(tmp_path / "policy")
     choosers = [model, model.policy, cls.load(tmp_path / "model"), policy]
     observation = VECTOR.sample()
-    for each in choosers + ([model.actor, policy.actor] if cls is ACOff else []):
+    for each in choosers + [getattr(each, policy._acting) for each in (model, policy)]:
         with pytest.raises(ValueError, match=r"action_masks=.*MaskableEvalCallback"):
             each.predict(observation)
         assert each.predict(observation, action_masks=[False, False, True])[0] == 2

@@ -155,7 +155,7 @@ def test_the_env_gets_integers(cls, options, backend):
     env = Random(AMOUNTS)
     model = small(cls, env, backend=backend, **options).learn(13)
     assert (model.policy.unscale_action(model.replay_buffer.actions[:13, 0]) == env.taken).all()
-    for each in model, model.policy:
+    for each in model, model.policy, model.actor:
         action = each.predict(VECTOR.sample())[0]
         assert action.dtype == np.int32 and action in AMOUNTS
 
