@@ -15,7 +15,7 @@ def check_units(name: str, logged: Any, own: spaces.Space, skips_images: bool = 
     """Compares the bounds that both spaces give. Shapes are checked with the rows."""
     logged_parts = dict(leaves(env_space_of(logged)))
     for path, part in leaves(env_space_of(own)):
-        theirs = logged_parts.get(path)
+        theirs: Any = logged_parts.get(path)
         if not (skips_images and is_byte_frame(theirs)) and _differ(_bounds(theirs), _bounds(part)):
             raise ValueError(
                 f"The demonstrations' {name}{spelled(path)} is {theirs}, but the model's is "
