@@ -25,7 +25,8 @@ class _Player:
         return getattr(self._model, name)
 
     def predict(self, *args: Any, **kwargs: Any) -> Any:
-        return self._model.predict(*args, **kwargs | {"action_masks": get_action_masks(self._env)})
+        kwargs["action_masks"] = get_action_masks(self._env)
+        return self._model.predict(*args, **kwargs)
 
 
 def _playing_in(env: VecEnv, model: Any) -> Any:

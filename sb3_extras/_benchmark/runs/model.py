@@ -44,7 +44,7 @@ def make_training_env(run: Run, max_episode_steps: int | None = None) -> VecEnv:
             return env
         return gym.wrappers.TransformReward(env, lambda reward: float(reward) * factor)
 
-    env = make_vec_env(make_one, settings.get("n_envs", 1), run.seed, vec_env_cls=_dummy)
+    env = make_vec_env(make_one, settings.get("n_envs", 1), run.seed, vec_env_cls=_dummy)  # type: ignore[arg-type]
     normalize = settings.get("normalize", False)
     if normalize is False:
         return env
