@@ -47,12 +47,6 @@ class Statistics(Persistence):
         with global_generators_untouched():  # The user's layers may draw.
             return scales.fit_values(self.policy, batch, replay, fits_unit, self._critics_rate())
 
-    def _fit_atoms(self, batch: Batch) -> None:
-        pass
-
-    def _reward_scale(self) -> float:
-        return 1.0
-
     def _critics_rate(self) -> float:
         policy = self.policy
         optimizer = getattr(policy, "critic", policy).optimizer

@@ -1,4 +1,4 @@
-"""Reads the state dicts and pickled policies of formats 1 and 2."""
+"""Reads the state dicts and pickled policies of formats 1 and 2, and of SB3."""
 
 import math
 from typing import Any
@@ -65,3 +65,10 @@ def convert_reward_moments(policy: nn.Module, state: dict[str, Any], prefix: str
         if module is policy.reward_scale:
             state[f"{name}.unit"] = torch.tensor(unit)
             state[f"{name}.n_transitions"] = torch.tensor(module.UNKNOWN)
+
+
+def fill_if_absent(scale: nn.Module, state: dict[str, Any], prefix: str) -> None:
+    """Weights that come without a scale, as SB3's do, are for one that was never fitted."""
+    own = {prefix + name: value for name, value in scale._buffers.items()}
+    if state.keys().isdisjoint(own):
+        state.update(own)

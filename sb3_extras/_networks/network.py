@@ -35,10 +35,10 @@ class Network(BaseModel):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         migrations.unwrap_extractor(self, state_dict, prefix)
-        if _INITIAL in self._buffers:
+        if prefix + _INITIAL in state_dict and _INITIAL not in self._buffers:
+            mark_initial(self, is_random=False)
+        elif _INITIAL in self._buffers:
             state_dict.setdefault(prefix + _INITIAL, self._buffers[_INITIAL])
-        else:
-            state_dict.pop(prefix + _INITIAL, None)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def save(self, path: str) -> None:
@@ -103,9 +103,10 @@ def checksum(network: nn.Module) -> int:
     return total
 
 
-def mark_initial(network: nn.Module, is_random: bool) -> None:
+def mark_initial(network: BaseModel, is_random: bool) -> None:
     """:param is_random: False if it was built with weights that mean something."""
-    network.register_buffer(_INITIAL, torch.tensor(checksum(network) if is_random else -1))
+    marker = torch.tensor(checksum(network) if is_random else -1)
+    network.register_buffer(_INITIAL, marker.to(network.device))
 
 
 def is_initial(network: nn.Module) -> bool:

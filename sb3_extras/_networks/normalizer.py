@@ -1,4 +1,7 @@
-"""Running statistics of what the updates are given, kept inside the policy."""
+"""Running statistics of what the updates are given, kept inside the policy.
+
+Saved policies name this module.
+"""
 
 import contextlib
 import math
@@ -14,16 +17,12 @@ from torch import nn
 from sb3_extras._networks import migrations
 from sb3_extras._networks.fitting import (
     ABSOLUTE_FLOOR,
-    CLIP,
     NO_LIMIT,
     RELATIVE_FLOOR,
     Fitter,
     Statistics,
 )
 from sb3_extras._spaces import by_key, is_byte_frame
-
-NormalizedExtractor = migrations.NormalizedExtractor
-__all__ = ["CLIP"]
 
 Undo = list[Callable[[], None]]
 
@@ -43,8 +42,6 @@ def normalizable_keys(space: spaces.Space, with_frames: bool = True) -> list[Any
 
 class RunningMoments(nn.Module):
     """Until they are first fitted, they change nothing."""
-
-    __module__ = "sb3_extras._common.normalizer"  # As saved files name it.
 
     mean: torch.Tensor
     variance: torch.Tensor
@@ -90,9 +87,8 @@ class RunningMoments(nn.Module):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         migrations.add_limits(state_dict, prefix)
-        if not self.count.item():  # Weights that come without statistics are for raw values.
-            for name, value in self._buffers.items():
-                state_dict.setdefault(prefix + name, value)
+        if not self.count.item():
+            migrations.fill_if_absent(self, state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _terms(self, device: torch.device) -> list[torch.Tensor]:
@@ -137,8 +133,6 @@ def _scaled(values: torch.Tensor, *terms: torch.Tensor) -> torch.Tensor:
 
 
 class ObservationNormalizer(nn.Module):
-    __module__ = "sb3_extras._common.normalizer"  # As saved files name it.
-
     def __init__(self, space: spaces.Space, keys: list[Any]) -> None:
         super().__init__()
         self.keys = keys

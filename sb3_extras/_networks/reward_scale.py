@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sb3_extras._networks import migrations
+
 
 class RewardScale(nn.Module):
     """A critic's last layer gives its values in multiples of `unit`."""
@@ -26,9 +28,8 @@ class RewardScale(nn.Module):
             super()._save_to_state_dict(destination, *args, **kwargs)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        if self.unit.item() == 1:  # Weights that come without a unit have this one.
-            for name, value in self._buffers.items():
-                state_dict.setdefault(prefix + name, value)
+        if self.unit.item() == 1:
+            migrations.fill_if_absent(self, state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args)
         if self.unit.item() != 1:
             self.is_in_use = True

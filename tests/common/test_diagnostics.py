@@ -56,7 +56,7 @@ def test_the_figures_of_a_known_network(backend):
 def test_acoffs_figures_are_in_the_rewards_own_units():
     model = filled(ACOff, paying(50.0, BOX, may_end=False), gamma=0.5, n_steps=1)
     for network in (*model.critic.q_networks, *model.critic_target.q_networks):
-        make_constant(network, [4.0])  # In rewards of 50.
+        make_constant(network, [200.0])  # They are kept when the unit becomes 50.
     found = after_one_update(model)
     assert (found["q_mean"], found["target_mean"]) == pytest.approx((200, 150))
 

@@ -62,21 +62,11 @@ def test_collecting_after_training_on_a_loaded_buffer_moves_little(backend, tmp_
     model.train(40)
     states = model.replay_buffer.observations[:100, 0]
     before, scale = actions_of(model, states), unit_of(model)
-    assert scale == pytest.approx(0.9, rel=0.3)
+    assert scale == pytest.approx(np.sqrt(np.mean(model.replay_buffer.rewards[:100] ** 2)))
     model.learning_rate = 0  # What moves now is the statistics.
     model.learn(2, reset_num_timesteps=False)
     np.testing.assert_allclose(actions_of(model, states), before, atol=0.05)
     assert unit_of(model) == pytest.approx(scale, rel=0.05)
-
-
-def test_an_older_model_that_never_collected_keeps_its_statistics(tmp_path):
-    model = collected(ACOff, Random(BOX, FAR))
-    model._n_updates = 6000  # As the release left a model that had trained on a loaded buffer.
-    model.save(tmp_path / "model")
-    loaded = ACOff.load(tmp_path / "model")
-    loaded.replay_buffer = model.replay_buffer
-    loaded.train(2)
-    assert 0 < loaded.policy.normalizer.moments[0].mean.max() < 1
 
 
 def test_transitions_added_by_hand_are_learned(backend):

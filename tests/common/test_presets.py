@@ -17,7 +17,6 @@ from torch import nn
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3, Replayable
 from sb3_extras._learning.losses import categorical_losses, lowest_of
-from sb3_extras._networks.atoms import Atoms
 from sb3_extras._networks.norms import normed_weights
 from sb3_extras._replay import return_range
 from sb3_extras.delayed_td3._losses import saturation
@@ -65,7 +64,7 @@ def test_a_file_holds_the_values_and_not_the_name(cls, monkeypatch, tmp_path):
 
 @each_class
 def test_it_is_wholly_fused_and_resumes_exactly(cls, tmp_path, monkeypatch):
-    monkeypatch.setattr("sb3_extras._base.statistics._UPDATES_BETWEEN_ATOM_FITS", 7)
+    monkeypatch.setattr("sb3_extras._learning.scales.UPDATES_PER_SURVEY", 7)
     assert_resumes_exactly(
         cls, lambda: Replayable(Random(actions_for(cls))), tmp_path, preset="strong"
     )
@@ -185,7 +184,7 @@ def test_the_warm_up_finds_a_distant_reward(cls):
 def test_the_values_are_those_of_the_published_runs():
     """A result records only the preset's name. After a change here, rerun the strong suites."""
     values = [
-        cls._presets["strong"](BOX, spaces.Box(-1, 1, (size,)))
+        cls._presets["strong"](BOX, spaces.Box(-1, 1, (size,))) | {"normalize_observations": "auto"}
         for cls in (ACOff, DelayedTD3)
         for size in (3, 6, 8, 17)
     ]
@@ -234,21 +233,19 @@ def test_the_range_of_stored_returns():
     # The second step ends an episode. The fourth meets a time limit, so the fifth counts for it.
     for reward, done, cut in [(-8, 0, 0), (-4, 1, 0), (2, 0, 0), (4, 1, 1), (8, 0, 0)]:
         buffer.add(*np.zeros((3, 1)), reward, done, [{"TimeLimit.truncated": cut}])
-    assert return_range.of_buffer(buffer, 0.5) == (-10, 8)
-    assert return_range.of_buffer(buffer, 1.0) == (-12, 14)
-    assert return_range.of_batch(np.array([0.0, 1.0]), np.array([0.9, 0.9])) == pytest.approx(
-        (0, 5)
-    )
+    rewards = buffer.rewards[:5]
+    assert return_range.of_buffer(buffer, rewards, 0.5) == (-10, 8)
+    assert return_range.of_buffer(buffer, rewards, 1.0) == (-12, 14)
+    batch = np.array([0.0, 1.0]), np.array([0.999, 0.999])
+    assert return_range.of_batch(*batch, is_all=True) == pytest.approx((0, 500))
+    assert return_range.of_batch(*batch, is_all=False) == pytest.approx((0, 50))
 
 
-def test_atoms_leave_headroom_and_never_forget():
-    atoms = Atoms(3)
-    atoms.cover(0, 0, 1)
-    assert atoms.values.tolist() == [-1, 0, 1]
-    atoms.cover(-2, 4, 1)
-    assert atoms.values.tolist() == [-3, 3, 9]
-    atoms.cover(-1, 0, 10)
-    assert atoms.values.tolist() == [-30, 30, 90]
+def test_atoms_leave_headroom():
+    model = strong(DelayedTD3, Match(BOX), learning_starts=20).learn(20)
+    model.replay_buffer.rewards[:20, 0] = [-2, 4] * 10
+    model.train(1)
+    assert model.policy.atoms.values[[0, -1]].tolist() == [-3, 9]
 
 
 def test_atoms_follow_a_vec_normalize():

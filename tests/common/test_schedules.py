@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from stable_baselines3.common.env_util import make_vec_env
@@ -39,8 +40,8 @@ def test_the_decay_counts_updates_across_calls_and_load(cls, tmp_path):
 def test_a_zero_schedule_on_a_live_model_freezes_the_critic_too(backend):
     model = small(DelayedTD3, backend=backend).learn(15)
     model.lr_schedule, model.tau = lambda _: 0.0, 0
-    before = {name: value.clone() for name, value in model.policy.state_dict().items()}
-    torch.testing.assert_close(model.learn(15).policy.state_dict(), before, rtol=0, atol=0)
+    before = model.policy.parameters_to_vector()
+    np.testing.assert_array_equal(model.learn(15).policy.parameters_to_vector(), before)
 
 
 @pytest.mark.parametrize("n_envs", [1, 4])

@@ -10,6 +10,8 @@ from sb3_extras._learning.losses import critic_losses, weighted_mean
 from sb3_extras.delayed_td3._losses import clipped_double_target, smoothed_actions
 from tests.support import BOX, Random, small
 
+UNSCALED = {"normalize_observations": False, "normalize_rewards": False}
+
 
 def test_targets_and_loss_by_hand():
     assert smoothed_actions(tensor([0.0, 0.75]), tensor([-2.0, 0.5]), 0.5).tolist() == [-0.5, 1]
@@ -17,16 +19,17 @@ def test_targets_and_loss_by_hand():
     targets = clipped_double_target(torch.ones(2, 1), tensor([[0.5], [0]]), twins)
     assert targets.tolist() == [[2], [1]]
     weights = tensor([[1.0], [0.5]])
-    losses, errors = critic_losses(twins, targets, use_huber=False)
+    losses, errors = critic_losses(twins, targets, huber_from=None)
     assert (weighted_mean(losses, weights), errors.tolist()) == ((4 + 49 / 2) / 2, [[2], [7]])
-    assert critic_losses(twins, targets, use_huber=True)[0].tolist() == [[1.5], [6.5]]
+    assert critic_losses(twins, targets, huber_from=1)[0].tolist() == [[1.5], [6.5]]
+    assert critic_losses(twins, targets, huber_from=4)[0].tolist() == [[2], [20]]
 
 
 def test_updates_equal_stock_td3_s(backend):
     """With one transition and no target noise, both see the same batches."""
     options = {"buffer_size": 1, "target_policy_noise": 0, "action_noise": None, "tau": 0.1}
     ours, stock = (
-        small(DelayedTD3, backend=backend, **options),
+        small(DelayedTD3, backend=backend, **options, **UNSCALED),
         small(sb3.TD3, Random(BOX), **options),
     )
     ours.set_parameters(stock.get_parameters())

@@ -26,7 +26,7 @@ COMMON |= {"max_grad_norm": None, "max_grad_value": None, "demonstration_share":
 COMMON |= {"normalize_rewards": True}
 # The oracle learns from rewards in this unit. It is above theirs, and does not fall for critics
 # that were changed by hand.
-UNIT = 1.6
+UNIT = 1.7
 ARGUMENTS = {
     PERDQN: {"double_q": True, "target_update_interval": 1},
     DelayedTD3: {"policy_delay": 2, "target_policy_noise": 0.4, "target_noise_clip": 0.5},

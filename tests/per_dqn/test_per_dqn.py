@@ -37,7 +37,7 @@ def test_an_update_uses_that_target(backend, double_q, mask, target):
     options = {"double_q": double_q, "gamma": 0.5, "priority_alpha": 1, "priority_eps": 0}
     model = small(
         PERDQN,
-        Random(observations=CONSTANT),
+        (Masked if mask else Random)(DISCRETE, CONSTANT),
         backend=backend,
         policy_kwargs={"net_arch": []},
         **options,
