@@ -15,6 +15,8 @@ import pytest
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
+from sb3_extras import OUDDPG
+from sb3_extras._acting.exploration import CorrelatedNoise
 from sb3_extras._saving.model_file import MODEL_FORMAT
 from scripts.make_fixtures import (
     MODELS,
@@ -157,6 +159,11 @@ def test_checkpoint(folder, cls, env, options, backend, tmp_path):
     assert comparison.adam_steps
     for name, step in comparison.adam_steps.items():
         assert model.get_parameters()[name]["state"][0]["step"] > step > 0
+
+
+@each_format
+def test_a_noise_is_of_today_s_class_and_not_of_the_file_s_copy(root):
+    assert type(OUDDPG.load(root / "OUDDPG" / "model").action_noise) is CorrelatedNoise
 
 
 @each_format

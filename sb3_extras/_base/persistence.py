@@ -52,9 +52,9 @@ class Persistence(OffPolicyAlgorithm):
     _began_as_stock = False
     _had_vec_normalize: bool | None = None  # None until a `learn`, or a file, has told.
 
-    def __init__(self, *args: Any, n_steps: Any = None, **kwargs: Any) -> None:
-        super().__init__(*args, n_steps=n_steps, **kwargs)
-        self._given_n_steps = n_steps  # Files keep whether it was left open.
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._given_n_steps = self.n_steps  # Files keep whether it was left open.
 
     def _diverged(self, cause: str) -> ValueError:
         raise NotImplementedError

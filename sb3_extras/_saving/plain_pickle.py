@@ -109,6 +109,14 @@ def _named(module: str, name: str) -> type[_Call]:
     return type("Name", (_Call,), {"path": (module, name)})
 
 
+class _SetState:
+    __slots__ = ()
+
+    def __call__(self, record: Any, state: Any) -> None:
+        if isinstance(record, _Call):  # The methods of a class that is stored whole are dropped.
+            record.state = state
+
+
 class _Reader(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if not module.startswith("cloudpickle."):
@@ -116,7 +124,7 @@ class _Reader(pickle.Unpickler):
         if name == "_make_skeleton_class":  # A class that is stored whole stands for its namesake.
             return lambda _, own_name, bases, body, *rest: _named(body["__module__"], own_name)
         if name in ("_class_setstate", "_function_setstate"):
-            return lambda record, state: isinstance(record, _Call) and record.__setstate__(state)
+            return _SetState()
         return _named("cloudpickle", name)
 
 

@@ -21,7 +21,7 @@ def attributes_of(
     cls: type, header: dict[str, Any], name: object, replaced: Collection[str]
 ) -> dict[str, Any]:
     """As `custom_objects`, they leave SB3 nothing to unpickle."""
-    attributes = {}
+    attributes: dict[str, Any] = {}
     for key, entry in header.items():
         try:
             if key in replaced or key in _LEFT_OUT:
