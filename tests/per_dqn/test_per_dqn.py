@@ -11,7 +11,7 @@ from torch import tensor
 from sb3_extras import PERDQN
 from sb3_extras._learning.losses import categorical_target
 from sb3_extras.per_dqn._losses import double_q_target, dueling_values
-from tests.support import Masked, Random, small
+from tests.support import DISCRETE, Masked, Random, small
 
 ONE, HALF, ZERO = tensor([[1.0]]), tensor([[0.5]]), tensor([[0.0]])
 CONSTANT = spaces.Discrete(1)
