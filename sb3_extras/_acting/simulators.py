@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import SyncVectorEnv
 from stable_baselines3.common.env_util import is_wrapped
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
 from sb3_extras._acting.replayable import Replayable, layers_of
 from sb3_extras._acting.sub_envs import call_each, has_sub_envs
@@ -39,7 +39,9 @@ def record(env: VecEnv, for_checkpoints: bool) -> None:
     :param for_checkpoints: whether the record is needed now. If it may only be needed by a later
         `learn`, other processes are left alone, and so are episodes that might never end.
     """
-    base, adapter = env.unwrapped, adapter_of(env)
+    base, adapter = env, adapter_of(env)
+    while isinstance(base, VecEnvWrapper):  # Another library's env may lack `unwrapped`.
+        base = base.venv
     holder = base if adapter is None else adapter.vector_env.unwrapped
     if isinstance(holder, DummyVecEnv | SyncVectorEnv):
         for each in holder.envs:

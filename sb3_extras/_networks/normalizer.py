@@ -22,6 +22,7 @@ from sb3_extras._networks.fitting import (
     Fitter,
     Statistics,
 )
+from sb3_extras._networks.reward_scale import OnCpu
 from sb3_extras._spaces import by_key, is_byte_frame
 
 Undo = list[Callable[[], None]]
@@ -40,8 +41,8 @@ def normalizable_keys(space: spaces.Space, with_frames: bool = True) -> list[Any
     ]
 
 
-class RunningMoments(nn.Module):
-    """Until they are first fitted, they change nothing."""
+class RunningMoments(OnCpu):
+    """In float64, which not every device has. Until they are fitted, they change nothing."""
 
     mean: torch.Tensor
     variance: torch.Tensor
@@ -57,11 +58,6 @@ class RunningMoments(nn.Module):
         self.register_buffer("count", torch.zeros(1, dtype=torch.float64))
         self.register_buffer("low", torch.full((size,), -NO_LIMIT))
         self.register_buffer("high", torch.full((size,), NO_LIMIT))
-
-    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
-        """The statistics stay on the CPU, in float64, which not every device has."""
-        probe = fn(torch.zeros(1))
-        return super()._apply(fn, recurse) if probe.is_cpu and probe.is_shared() else self
 
     def statistics(self) -> Statistics:
         """Arrays that share the buffers' memory."""

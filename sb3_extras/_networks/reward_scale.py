@@ -1,5 +1,6 @@
 """The unit in which a policy's critics hold their values. Saved policies name this module."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,7 +9,15 @@ from torch import Tensor, nn
 from sb3_extras._networks import migrations
 
 
-class RewardScale(nn.Module):
+class OnCpu(nn.Module):
+    """Its buffers stay there, where fitting reads them without waiting for a device."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        probe = fn(torch.zeros(1))
+        return super()._apply(fn, recurse) if probe.is_cpu and probe.is_shared() else self
+
+
+class RewardScale(OnCpu):
     """A critic's last layer gives its values in multiples of `unit`."""
 
     UNKNOWN = 2**62  # For `n_transitions`, where the values were learned elsewhere.

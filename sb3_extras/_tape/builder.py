@@ -199,7 +199,11 @@ class Builder:
     def _by_index(self, mode: int, table: View, dim: int, index: View, values: View) -> None:
         dim %= max(len(table.shape), 1)
         others = [(*view.shape[:dim], *view.shape[dim + 1 :]) for view in (table, index)]
-        if () in (table.shape, index.shape) or others[0] != others[1] or values.shape != index.shape:
+        if (
+            () in (table.shape, index.shape)
+            or others[0] != others[1]
+            or values.shape != index.shape
+        ):
             raise NoKernel
         outer, inner = math.prod(table.shape[:dim]), math.prod(table.shape[dim + 1 :])
         table = table.reshape(outer, table.shape[dim], inner)

@@ -250,7 +250,7 @@ def test_gradients_can_be_read_after_an_update(cls):
 @each_class
 @pytest.mark.parametrize("reward", [float("nan"), float("inf"), 1e30])
 def test_a_loss_that_is_not_finite_changes_nothing(cls, reward, backend):
-    options = {"normalize_rewards": reward != 1e30} if cls is ACOff else {}
+    options = {"normalize_rewards": reward != 1e30}
     model = small(cls, backend=backend, normalize_observations=True, **options).learn(20)
     before = learner_state(model)
     model.replay_buffer.rewards[:] = reward
@@ -311,7 +311,7 @@ def test_a_small_mlp_stays_off_the_gpu(policy, observations, device, monkeypatch
     assert model.device.type == model.policy.device.type == device
     assert ("on the CPU" in caplog.text) == (model.active_backend == "fused") == (device == "cpu")
     # Apple's GPUs have no float64.
-    assert {t.device.type for t in model.policy.buffers() if t.dtype == torch.float64} == {"cpu"}
+    assert all(each.is_cpu for each in model.policy.buffers() if each.dtype == torch.float64)
 
 
 @each_class

@@ -41,7 +41,9 @@ def test_the_statistics_never_reach_the_device(cls, read_onto, tmp_path):
     alone = type(original.policy).load(tmp_path / "policy", device="meta")
     assert read_onto == {"cpu"} and loaded.device.type == "meta"
     for policy in (loaded.policy, built.policy, alone):
-        assert places(policy) == {(torch.float32, "meta"), (torch.float64, "cpu")}
+        assert {each.device.type for each in policy.parameters()} == {"meta"}
+        assert (torch.float64, "meta") not in places(policy)
+        assert policy.reward_scale.unit == original.policy.reward_scale.unit != 1
         expected = original.policy.normalizer.state_dict()
         torch.testing.assert_close(policy.normalizer.state_dict(), expected, rtol=0, atol=0)
 

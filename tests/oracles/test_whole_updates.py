@@ -244,10 +244,10 @@ def adam_state(policy):
     }
 
 
-def assert_near(actual, expected, name):
+def assert_near(actual, expected, name, floor=1e-12):
     """Within a share of the tensor's largest entry, which is how float32 rounds a sum."""
     error, size = (actual.double() - expected).abs().max(), expected.abs().max()
-    assert error <= 2e-4 * size + 1e-12, f"{name} is off by {error:.2g} of {size:.2g}"
+    assert error <= 2e-4 * size + floor, f"{name} is off by {error:.2g} of {size:.2g}"
 
 
 @pytest.mark.parametrize(
@@ -272,7 +272,7 @@ def test_updates_match_the_oracle(cls, case, backend):
             learner.polyak("q_net")
 
     for name, parameter in weights_of(model.policy).items():
-        assert_near(parameter, learner.weights[name], name)
+        assert_near(parameter, learner.weights[name], name, floor=1e-8)  # A lone bias may pass 0.
     actual = adam_state(model.policy)
     assert actual.keys() == learner.adam.keys()
     for name, (step, first, second) in learner.adam.items():
