@@ -1,0 +1,121 @@
+"""Holds the README's figures to the results that are stored in results/."""
+
+import functools
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+
+from sb3_extras._benchmark.report import published
+from sb3_extras._benchmark.report.scores import load_study
+from sb3_extras._benchmark.speed.tables import speed_up
+from sb3_extras._benchmark.speed.workloads import WORKLOADS
+
+ROOT = Path(__file__).parents[1]
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+PROSE = " ".join(README.split())
+ZOO_NAMES = {"PERDQN": "per_dqn", "DelayedTD3": "delayed_td3", "OUDDPG": "ou_ddpg"}
+
+
+def table(first_heading):
+    """Its header, and then its rows."""
+    (text,) = re.findall(rf"^\| {first_heading} \|.*?(?=\n\n)", README, re.MULTILINE | re.DOTALL)
+    header, _, *rows = ([c.strip() for c in line.split("|")[1:-1]] for line in text.splitlines())
+    return header, *rows
+
+
+@functools.cache
+def tasks(folder):
+    study = load_study(ROOT / "results" / folder)
+    assert study.tasks
+    assert not study.missing
+    return study.tasks
+
+
+def only_entry(task):
+    (entry,) = task.entries.values()
+    return entry
+
+
+def speed_result(part):
+    return json.loads((ROOT / "results" / "speed" / f"{part}.json").read_text())
+
+
+def test_the_version_that_was_measured():
+    machines = [speed_result(part)["machine"] for part in WORKLOADS] + [
+        result.machine
+        for folder in ("standard", "strong", "strong-long", "minatar")
+        for task in tasks(folder)
+        for entry in task.entries.values()
+        if not entry.stock
+        for result in entry.results
+    ]
+    versions = {machine["versions"]["sb3-extras"] for machine in machines}
+    assert set(re.findall(r"measured with version (\d+\.\d+\.\d+)", PROSE)) == versions
+
+
+def score(agent, steps):
+    five = tasks("strong" if agent == "DelayedTD3" else "strong-long")
+    if agent in published.AGENTS:
+        returns = [published.curve(agent, task)[steps] for task in five]
+    else:
+        returns = [published.mean_return(only_entry(task), steps) for task in five]
+    envs = [task.env for task in five]
+    return "" if None in returns else f"{published.score(envs, returns):.2f}"
+
+
+def test_scores_beside_published_agents():
+    (_, *agents), *rows = table("Steps")
+    assert rows == [[f"{n:,}", *(score(each, n) for each in agents)] for n in (100_000, 300_000)]
+
+
+def test_minutes_of_the_long_runs():
+    def minutes(on_humanoid):
+        chosen = [t for t in tasks("strong-long") if t.env.startswith("Humanoid") == on_humanoid]
+        times = [result.seconds[-1] / 60 for t in chosen for result in only_entry(t).results]
+        return f"{min(times):.0f} to {max(times):.0f}"
+
+    assert f"{minutes(False)} minutes on one core, and {minutes(True)} on Humanoid" in PROSE
+
+
+def test_returns_and_seconds_against_stock():
+    by_name = {task.env.partition("-")[0]: task for task in tasks("standard")}
+    _, *rows = table("Env")
+    for env, pair, returns, seconds in rows:
+        task = by_name[env]
+        entries = [task.entries[ZOO_NAMES.get(name, name.lower())] for name in pair.split(" / ")]
+        means = (f"{entry.finals.mean():,.0f}".replace("-", "\N{MINUS SIGN}") for entry in entries)
+        assert returns == " / ".join(means), (env, pair)
+        ours, stock = (np.median(each.first_reaching(task.return_at(0.9))[1]) for each in entries)
+        times = " / ".join(f"{time:.{int(time < 10)}f}" for time in (ours, stock))
+        assert seconds == ("" if env == "Hopper" else times), (env, pair)
+        assert ours <= stock / 5, (env, pair)
+    assert "in a fifth of the time or less" in PROSE
+    assert len(rows) == sum(not e.stock for t in by_name.values() for e in t.entries.values())
+
+
+def test_speed_ups():
+    def over(peer, figures):
+        """Of a peer with several builds, the quickest counts."""
+        builds = [times for name, times in figures.items() if name.startswith(peer)]
+        if not builds:
+            return ""
+        ratio = speed_up(min(builds, key=np.median), figures["fused"])
+        return f"{ratio:.1f}\N{MULTIPLICATION SIGN}"
+
+    _, *rows = table("Task, networks")
+    assert [row[1:] for row in rows] == [
+        [over(peer, speed_result(part)["figures"]) for peer in ("stock", "sbx", "rltools")]
+        for part in WORKLOADS
+    ]
+
+
+def test_minatar_against_published_dqn():
+    assert "PERDQN beats published DQN at 1M frames on all five MinAtar games" in PROSE
+    ours = {
+        task.env: np.mean([result.training_return for result in only_entry(task).results])
+        for task in tasks("minatar")
+        if task.steps == 1_000_000
+    }
+    assert [env for env, (dqn, _) in published.MINATAR_DQN.items() if ours[env] <= dqn] == []
