@@ -35,6 +35,7 @@ def trained(monkeypatch, tmp_path):
 
 
 def assert_all_were_updated(models):
+    assert models
     for model in models:
         assert model._n_updates > 0
         assert all(parameter.isfinite().all() for parameter in model.policy.parameters())
@@ -43,7 +44,6 @@ def assert_all_were_updated(models):
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
 def test_example(path, trained):
     runpy.run_path(str(path), run_name="__main__")
-    assert trained
     assert_all_were_updated(trained)
 
 
@@ -51,10 +51,12 @@ def test_example(path, trained):
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
 def test_code_in_the_docs(page, trained):
-    exec(
-        compile("\n".join(BLOCK.findall(page.read_text())), page.name, "exec"), {"__name__": "docs"}
-    )
-    assert_all_were_updated(trained)
+    code = "\n".join(BLOCK.findall(page.read_text()))
+    exec(compile(code, page.name, "exec"), {"__name__": "docs"})
+    if ".learn(" in code:
+        assert_all_were_updated(trained)
+    else:
+        assert re.search(r"^assert ", code, re.MULTILINE), "It trains nothing and checks nothing"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
