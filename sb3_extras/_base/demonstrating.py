@@ -16,8 +16,8 @@ from sb3_extras._base.rollouts import Rollouts
 from sb3_extras._checks import check_number, whole_number
 from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch
-from sb3_extras._learning.feed import Feed
-from sb3_extras._learning.mixed_feed import MixedFeed
+from sb3_extras._learning.batch_loader import BatchLoader
+from sb3_extras._learning.mixed_loader import MixedLoader
 from sb3_extras._replay import demonstrations, logged_sources
 from sb3_extras._replay.episodes import awaits_episode, can_be_sampled
 from sb3_extras._replay.logged_units import check_units
@@ -74,12 +74,12 @@ class Demonstrating(Rollouts):
         self._demonstrations, self._had_demonstrations = stored, True
         self._feed = self._new_feed()
 
-    def _new_feed(self) -> Feed:
+    def _new_feed(self) -> BatchLoader:
         """A policy that learns among the legal actions alone is lost in an env without masks."""
         gives_masks = self._env_has_masks is not False
         if self._demonstrations is None:
-            return Feed(self._actions, gives_masks)
-        feed = MixedFeed(self._actions, self._demonstrations, gives_masks)
+            return BatchLoader(self._actions, gives_masks)
+        feed = MixedLoader(self._actions, self._demonstrations, gives_masks)
         feed.share = self.demonstration_share
         return feed
 

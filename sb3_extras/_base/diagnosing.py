@@ -14,7 +14,7 @@ from torch import Tensor
 
 from sb3_extras._base.users_train import UsersTrain
 from sb3_extras._checks import is_library_code
-from sb3_extras._learning import figures
+from sb3_extras._learning import health_metrics
 from sb3_extras._learning.batch import Batch, map_fields
 from sb3_extras._networks.layers import modes_kept
 from sb3_extras._saving.model_file import global_generators_untouched
@@ -58,7 +58,7 @@ class Diagnosing(UsersTrain):
     @torch.no_grad()
     def _look_at(self, given: Batch) -> dict[str, float]:
         model: Any = self
-        dead = figures.DeadUnits()
+        dead = health_metrics.DeadUnits()
         batch = Batch(*map_fields(lambda tensor: tensor.to(self.device, copy=True), given))
         with contextlib.ExitStack() as stack:
             if self._backend.has_modes:
@@ -74,7 +74,7 @@ class Diagnosing(UsersTrain):
                 found["td_error"] = (values - targets).abs().mean().item()
             else:
                 found["td_error"] = float(abs(self._latest_errors).mean() * self._value_unit())
-        return found | figures.of_actions(greedy, self._actions.n_amounts)
+        return found | health_metrics.of_actions(greedy, self._actions.n_amounts)
 
     def _gradient_norms(self) -> dict[str, float]:
         norms = self._backend.steps.gradient_norms

@@ -19,7 +19,7 @@ from sb3_extras._base.statistics import Statistics
 from sb3_extras._checks import Clip, schedule_of
 from sb3_extras._learning.backend import Backend, Job
 from sb3_extras._learning.batch import Batch
-from sb3_extras._learning.feed import Feed, Noise
+from sb3_extras._learning.batch_loader import BatchLoader, Noise
 from sb3_extras._learning.inference import Inference
 from sb3_extras._learning.losses import weighted_mean
 from sb3_extras._learning.randomness import torch_seeded_from
@@ -111,7 +111,7 @@ class Training(Statistics):
 
     def _setup_training(self) -> None:
         self._backend = Backend(type(self).__name__, announces=True)
-        self._updater, self._feed = Updater(self._backend), Feed(self._actions)
+        self._updater, self._feed = Updater(self._backend), BatchLoader(self._actions)
         self._live_settings = LiveSettings(vars(self), sorted({*self._clip_parts.values()}))
         if "_logger" not in vars(self):  # For a `train` before `learn`, which replaces it.
             self._logger = Logger(None, [])

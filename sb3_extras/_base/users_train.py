@@ -8,7 +8,7 @@ from typing import Any
 from sb3_extras._base.demonstrating import Demonstrating
 from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import batch_from
-from sb3_extras._learning.mixed_feed import can_be_sampled
+from sb3_extras._learning.mixed_loader import can_be_sampled
 from sb3_extras._learning.scales import UPDATES_PER_SURVEY
 from sb3_extras._networks.normalizer import Undo
 from sb3_extras._saving.model_file import global_generators_seeded

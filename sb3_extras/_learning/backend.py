@@ -20,10 +20,10 @@ from sb3_extras._learning.steps import Steps
 from sb3_extras._networks.layers import modes_kept
 from sb3_extras._tape import support
 from sb3_extras._tape.attributes import Reads
+from sb3_extras._tape.guard import TapeGuard
 from sb3_extras._tape.optimizers import is_plain_adam
 from sb3_extras._tape.recorder import Recording, Unrecordable, plain_modes, record
 from sb3_extras._tape.tape import Tape
-from sb3_extras._tape.watch import Watch
 
 PRINT_TAPES = "SB3_EXTRAS_PRINT_TAPES"
 
@@ -45,7 +45,7 @@ Function = Callable[[], Sequence[Tensor] | None]
 class Job(NamedTuple):
     """All that runs in a recording."""
 
-    wish: str  # The model's `backend`.
+    requested_backend: str  # The model's `backend`.
     root: nn.Module  # Holds the networks and loose parameters. Its own methods need not run.
     networks: list[nn.Module]
     optimizers: list[Optimizer]
@@ -80,7 +80,7 @@ class Backend:
         self._name, self._announces = name, announces
         self._announced: set[str] = set()
         self._settings: object = None
-        self._watch: Watch | None = None
+        self._guard: TapeGuard | None = None
         self._job = Job("torch", nn.Module(), [], [], {})
         self.is_fused = False
         self._tapes: dict[Hashable, _Recorded] = {}
@@ -103,11 +103,11 @@ class Backend:
 
     def fuses(self, settings: object, job: Callable[[], Job]) -> bool:
         """`settings` holds whatever the recorded code reads, besides layers and optimizers."""
-        watch, now = self._watch, self.period() if self.period else None
+        guard, now = self._guard, self.period() if self.period else None
         if (
             settings != self._settings
-            or watch is None
-            or (watch.changed() if now is None or now != self._period_seen else watch.has_moved())
+            or guard is None
+            or (guard.changed() if now is None or now != self._period_seen else guard.has_moved())
         ):
             self._choose(job())
             self._settings = settings
@@ -119,39 +119,39 @@ class Backend:
         self._period_seen = None
 
     def _choose(self, job: Job) -> None:
-        self._job, self._watch, self.is_fused = job, None, False
+        self._job, self._guard, self.is_fused = job, None, False
         self._tapes, self._gradients, self.steps = {}, {}, Steps()
-        check_choice("backend", job.wish, ("auto", "fused", "torch"))
+        check_choice("backend", job.requested_backend, ("auto", "fused", "torch"))
         layers = [*{module: None for each in job.networks for module in each.modules()}]
         self._modules = layers if job.root in layers else [job.root, *layers]
         self.users_code = support.users_code(layers, job.methods)
         obstacle, kinds = support.obstacle(self._modules), {*map(type, layers)}
         self.has_dropout = nn.Dropout in kinds
         self.has_modes = bool(self.users_code or obstacle or kinds & {*support.WITH_MODES})
-        if job.wish != "torch" and obstacle:
+        if job.requested_backend != "torch" and obstacle:
             self._fall_back(obstacle)
-        elif job.wish == "auto" and self.users_code:
+        elif job.requested_backend == "auto" and self.users_code:
             self._fall_back(
                 f"{self.users_code}. That is 3 to 20 times slower for small networks. If your code "
                 'is a function of its tensors, pass backend="fused" to have it recorded'
             )
         else:
-            self.is_fused = job.wish != "torch"
-        self._start_watching()
+            self.is_fused = job.requested_backend != "torch"
+        self._renew_guard()
 
     def _fall_back(self, reason: str) -> None:
         self.is_fused = False
-        if self._job.wish == "fused":
-            self._watch = None
+        if self._job.requested_backend == "fused":
+            self._guard = None
             raise ValueError(f'backend="fused" is not possible, because {reason}')
         if self._announces and reason not in self._announced:
             self._announced.add(reason)
             _log.warning("%s uses the torch backend: %s.", self._name, reason)
 
-    def _start_watching(self) -> None:
+    def _renew_guard(self) -> None:
         optimizers = self._job.optimizers
         by_kernel = [*filter(is_plain_adam, optimizers)] if self.is_fused else []
-        self._watch = Watch(self._modules, optimizers, by_kernel)
+        self._guard = TapeGuard(self._modules, optimizers, by_kernel)
 
     def forget_tapes(self) -> None:
         self._tapes = {}
@@ -186,11 +186,11 @@ class Backend:
     @contextlib.contextmanager
     def _own_change(self) -> Iterator[None]:
         """What changes within it spoils no tape. An earlier change is still to be seen."""
-        was_changed = self._watch is None or self._watch.changed()
+        was_changed = self._guard is None or self._guard.changed()
         yield
-        self._start_watching()
+        self._renew_guard()
         if was_changed:
-            self._watch = None
+            self._guard = None
 
     def _prepare(self, key: Hashable, function: Function) -> bool:
         """Record `function` as the tape `key`. False says that torch has taken over."""
@@ -271,7 +271,7 @@ class Backend:
 
     def finish(self) -> None:
         """For the end of `learn`."""
-        if self._watch is None or self._watch.changed():
+        if self._guard is None or self._guard.changed():
             return  # The tapes will be recorded again, and may differ for a good reason.
         for key, recorded in self._tapes.items():
             if recorded.tape.is_timed and recorded.replays:

@@ -14,19 +14,19 @@ from sb3_extras._tape.recorder import plain_modes
 _KEY = "acting"
 
 
-def _new_room(values: np.ndarray) -> np.ndarray:
+def _new_input(values: np.ndarray) -> np.ndarray:
     # SB3 turns observations into float32 anyway, and a tape would have to convert them.
     return np.array(values, np.float32 if values.dtype == np.float64 else None, order="C")
 
 
-def _fill(room: Any, values: Any) -> bool:
+def _fill(out: Any, values: Any) -> bool:
     """False if they do not fit."""
-    if type(room) is np.ndarray:
-        if values is None or room.shape != values.shape or room.dtype.kind != values.dtype.kind:
+    if type(out) is np.ndarray:
+        if values is None or out.shape != values.shape or out.dtype.kind != values.dtype.kind:
             return False
-        room[...] = values
+        out[...] = values
         return True
-    return values is None if room is None else all(_fill(room[key], values[key]) for key in room)
+    return values is None if out is None else all(_fill(out[key], values[key]) for key in out)
 
 
 class Inference:
@@ -34,26 +34,29 @@ class Inference:
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
-        self._rooms: list[Any] = []
+        self._inputs: list[Any] = []
 
     def __reduce__(self) -> tuple[object, ...]:
         return Inference, (self.backend,)
 
     def run(
         self,
-        wish: str,
+        requested_backend: str,
         network: nn.Module,
         function: Callable[..., Tensor],
         device: torch.device,
         inputs: Sequence[Any],
     ) -> np.ndarray:
-        """`function(network, *inputs)`, in evaluation mode. `wish` is the model's `backend`."""
+        """`function(network, *inputs)`, in evaluation mode."""
         backend = self.backend
-        if backend.fuses((wish, network, function), lambda: Job(wish, network, [network], [], {})):
-            if not (self._rooms and all(map(_fill, self._rooms, inputs))):
-                self._rooms = map_fields(_new_room, inputs)
+        if backend.fuses(
+            (requested_backend, network, function),
+            lambda: Job(requested_backend, network, [network], [], {}),
+        ):
+            if not (self._inputs and all(map(_fill, self._inputs, inputs))):
+                self._inputs = map_fields(_new_input, inputs)
                 with plain_modes():
-                    self._tensors = map_fields(torch.from_numpy, self._rooms)
+                    self._tensors = map_fields(torch.from_numpy, self._inputs)
                 backend.forget_tapes()
             outputs = backend.run(_KEY, lambda: self._evaluate(function, network, self._tensors))
             if outputs is not None:

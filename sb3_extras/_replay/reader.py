@@ -13,7 +13,7 @@ from sb3_extras._kernels.struct import Struct
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._replay.rows import Rows, RowsOfAll, copy_all, plan_rows
 from sb3_extras._replay.uniform import UniformReplayBuffer, has_own_reward_scaling
-from sb3_extras._replay.windows import Ring, Windows, draw, measure, prioritize
+from sb3_extras._replay.windows import Ring, Windows, draw, n_step_returns, prioritize
 from sb3_extras._spaces import ActionFormat, by_key, without_key
 
 # What a reader does without calling it.
@@ -49,7 +49,9 @@ def _read(
     reward_clip: float,
 ) -> None:
     draw(reading.ring, reading.windows, filled, beta)
-    measure(reading.ring, reading.windows, position, n_steps, gamma, reward_scale, reward_clip)
+    n_step_returns(
+        reading.ring, reading.windows, position, n_steps, gamma, reward_scale, reward_clip
+    )
     copy_all(reading.copies)
 
 
@@ -90,27 +92,27 @@ class Reader:
         return buffer is self._buffer and self._look(size, env) == self._basis
 
     def _copied(self, column: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        rows, room = plan_rows(column, indices)
+        rows, out = plan_rows(column, indices)
         self._copies.append(rows)
-        return room
+        return out
 
     def _filled(self, values: Callable[[], Any]) -> Any:
-        rooms = {key: np.array(part, order="C") for key, part in by_key(values()).items()}
+        outs = {key: np.array(part, order="C") for key, part in by_key(values()).items()}
 
         def fill() -> None:
             for key, part in by_key(values()).items():
-                rooms[key][...] = part
+                outs[key][...] = part
 
         self._fillers.append(fill)
-        return without_key(rooms)
+        return without_key(outs)
 
     def _observations(self, indices: np.ndarray, side: int) -> Any:
         buffer, env = self._buffer, self._env
         columns = {key: pair[side] for key, pair in buffer.columns.items()}
         if (env and env.norm_obs) or not all(type(each) is np.ndarray for each in columns.values()):
             return self._filled(lambda: buffer.observations_at(indices, side, env))
-        rooms = {key: self._copied(column, indices) for key, column in columns.items()}  # type: ignore[arg-type]
-        return without_key(rooms)
+        outs = {key: self._copied(column, indices) for key, column in columns.items()}  # type: ignore[arg-type]
+        return without_key(outs)
 
     def _actions(self, actions: ActionFormat) -> np.ndarray:
         stored = self._copied(self._buffer.actions, self.windows.indices)

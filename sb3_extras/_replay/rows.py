@@ -14,12 +14,12 @@ class Rows(Struct):
 
 
 def plan_rows(column: np.ndarray, indices: np.ndarray) -> tuple[Rows, np.ndarray]:
-    """For a contiguous `column` that is indexed by [slot, env]. Also gives room for the result."""
-    room = np.zeros((len(indices), *column.shape[2:]), column.dtype)
+    """For a contiguous `column` that is indexed by [slot, env]. Also gives the result's array."""
+    out = np.zeros((len(indices), *column.shape[2:]), column.dtype)
     source = column.reshape(column.shape[0] * column.shape[1], -1).view(np.uint8)
     return Rows(
-        source=source, indices=indices, target=room.reshape(len(room), -1).view(np.uint8)
-    ), room
+        source=source, indices=indices, target=out.reshape(len(out), -1).view(np.uint8)
+    ), out
 
 
 class RowsOfAll(Struct):

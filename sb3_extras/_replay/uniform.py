@@ -27,7 +27,15 @@ from sb3_extras._replay.observations import (
 )
 from sb3_extras._replay.rows import RowsOfAll, copy_all, plan_rows
 from sb3_extras._replay.samples import Samples
-from sb3_extras._replay.windows import Ring, Windows, discard, draw, find_ends, measure, open_slot
+from sb3_extras._replay.windows import (
+    Ring,
+    Windows,
+    discard,
+    draw,
+    find_ends,
+    n_step_returns,
+    open_slot,
+)
 from sb3_extras._spaces import by_key, stored_space, without_key
 
 BUFFER_FORMAT = 1
@@ -41,7 +49,7 @@ _arrays_of = attrgetter(*ARRAYS, "observations", "next_observations")
 
 
 def has_own_reward_scaling(env: VecNormalize | None) -> bool:
-    """Whether `measure`, which scales rewards as SB3 does, cannot stand in for `env`."""
+    """Whether `n_step_returns`, which scales rewards as SB3 does, cannot stand in for `env`."""
     return env is not None and not is_library_code(env.normalize_reward)
 
 
@@ -205,7 +213,7 @@ class UniformReplayBuffer(ReplayBuffer):
         return is_end
 
     def sampling_arguments(self, env: VecNormalize | None) -> tuple[Any, ...]:
-        """Two for `draw`, and the rest for `measure`."""
+        """Two for `draw`, and the rest for `n_step_returns`."""
         if not (filled := self.size() * self.n_envs):
             raise ValueError("Cannot sample from an empty replay buffer")
         if filled > self.rewards.size:
@@ -290,7 +298,7 @@ class UniformReplayBuffer(ReplayBuffer):
             windows.indices[:] = slots * self.n_envs + envs
             windows.weights[:] = ~self.unusable.reshape(-1)[windows.indices]
         scales_itself = has_own_reward_scaling(env) or not is_library_code(self._normalize_reward)
-        measure(ring, windows, *self.sampling_arguments(None if scales_itself else env)[2:])
+        n_step_returns(ring, windows, *self.sampling_arguments(None if scales_itself else env)[2:])
         rewards = self._scaled_returns(windows, env) if scales_itself else windows.rewards
 
         is_plain = is_library_code(self.to_torch) and self.device == _CPU

@@ -169,7 +169,7 @@ def find_ends(ring: Ring, position: int, is_end: np.ndarray) -> None:
 
 
 @kernel
-def measure(
+def n_step_returns(
     ring: Ring,
     windows: Windows,
     position: int,

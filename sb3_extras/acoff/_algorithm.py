@@ -25,7 +25,7 @@ from sb3_extras._checks import (
 )
 from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch
-from sb3_extras._learning.feed import Noise
+from sb3_extras._learning.batch_loader import Noise
 from sb3_extras._networks.layers import submodule
 from sb3_extras.acoff._analysis import ActorAnalysis as ActorAnalysis  # Pickles name it here.
 from sb3_extras.acoff._analysis import Analysis

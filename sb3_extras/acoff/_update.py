@@ -27,7 +27,7 @@ from sb3_extras.acoff._distributions import Distribution
 _DISCRETE_ENTROPY_SHARE = 0.5
 
 
-class _Judgement(NamedTuple):
+class _Evaluation(NamedTuple):
     """The first critic's view of the actions that the actor draws at a batch's states."""
 
     batch: Batch
@@ -45,7 +45,7 @@ class _Judgement(NamedTuple):
 @documented
 class Update(ExtrasAlgorithm):
     _losses = ("td_loss", "actor_loss")
-    _judgement: _Judgement | None = None  # Within an update, so that it is made only once.
+    _evaluation: _Evaluation | None = None  # Within an update, so that it is made only once.
 
     actor: Any
     critic: Any
@@ -98,24 +98,24 @@ class Update(ExtrasAlgorithm):
     def _actor_step(self, batch: Batch) -> Metrics:
         """With the baseline's and the entropy weight's."""
         metrics: Metrics = {}
-        judged = self._judgement = self._judge(batch)
+        evaluated = self._evaluation = self._evaluate_actions(batch)
         try:
             actor_loss = metrics["actor_loss"] = self.actor_loss(batch)
         finally:
-            del self._judgement
+            del self._evaluation
         if self._imitates(batch):
-            metrics["bc_loss"] = live(self._bc_weight) * self._imitation_loss(judged)
+            metrics["bc_loss"] = live(self._bc_weight) * self._imitation_loss(evaluated)
             actor_loss = actor_loss + metrics["bc_loss"]
-        metrics |= self._describe(judged)
+        metrics |= self._describe(evaluated)
         if self.baseline == "value":
-            metrics["value_loss"] = functional.mse_loss(judged.baseline, judged.expected)
+            metrics["value_loss"] = functional.mse_loss(evaluated.baseline, evaluated.expected)
             self._step("value_net", self._without_units(metrics["value_loss"], 2))
         self._step("actor", actor_loss)
         if self.policy.averaged:
             self._polyak_update(self.actor, self.policy.actor_target)
 
         if isinstance(self.ent_coef, str):
-            excess = judged.entropy.detach() - self._entropy_target(judged.distribution)
+            excess = evaluated.entropy.detach() - self._entropy_target(evaluated.distribution)
             self._step("log_ent_coef", (self.log_ent_coef * excess).sum())
             self.log_ent_coef.detach().clamp_(losses.LOG_ENT_COEF_MIN, losses.LOG_ENT_COEF_MAX)
         return metrics
@@ -170,23 +170,23 @@ class Update(ExtrasAlgorithm):
 
         `batch.actor_noise`, of shape (batch, n_action_samples, action size), gives the actions.
         """
-        judged = self._judgement
-        if judged is None or judged.batch is not batch:
-            judged = self._judge(batch)
-        log_probs = judged.distribution.log_prob(judged.draws)
-        score_loss = losses.score_function_loss(log_probs, judged.advantages, judged.shares)
-        loss = score_loss - judged.ent_coef * judged.entropy
+        evaluated = self._evaluation
+        if evaluated is None or evaluated.batch is not batch:
+            evaluated = self._evaluate_actions(batch)
+        log_probs = evaluated.distribution.log_prob(evaluated.draws)
+        score_loss = losses.score_function_loss(log_probs, evaluated.advantages, evaluated.shares)
+        loss = score_loss - evaluated.ent_coef * evaluated.entropy
         if not self.saturation_penalty:
             return loss
-        distribution: Any = judged.distribution
+        distribution: Any = evaluated.distribution
         return loss + live(lambda: self.saturation_penalty) * distribution.saturation().mean()
 
-    def _imitation_loss(self, judged: _Judgement) -> Tensor:
-        actions, rows = judged.batch.actions, judged.batch.is_demonstration
+    def _imitation_loss(self, evaluated: _Evaluation) -> Tensor:
+        actions, rows = evaluated.batch.actions, evaluated.batch.is_demonstration
         assert rows is not None
-        distribution: Any = judged.distribution
+        distribution: Any = evaluated.distribution
         n_amounts = self._actions.n_amounts
-        unit = 1.0 if self.normalize_advantage else judged.advantage_std
+        unit = 1.0 if self.normalize_advantage else evaluated.advantage_std
         log_probs = distribution.log_prob(unsquashed(actions, n_amounts)[:, None])
         loss = likelihood_loss(log_probs, rows, unit)
         if not n_amounts:
@@ -194,7 +194,7 @@ class Update(ExtrasAlgorithm):
         chosen, shown = distribution.mode()[:, :n_amounts], actions[:, :n_amounts]
         return loss + amounts_loss(chosen, shown, rows, distribution.std, unit)
 
-    def _judge(self, batch: Batch) -> _Judgement:
+    def _evaluate_actions(self, batch: Batch) -> _Evaluation:
         distribution = self.actor(batch.observations, batch.action_masks)
         draws, shares = self._draw(distribution, batch.actor_noise)
         with torch.no_grad():
@@ -204,7 +204,7 @@ class Update(ExtrasAlgorithm):
         advantages = values if self.baseline is None else values - baseline.detach()
         advantages = self._without_units(advantages)
         standardized, std = losses.standardize(advantages, shares)
-        return _Judgement(
+        return _Evaluation(
             *(batch, distribution, draws, shares, expected, baseline),
             advantages=standardized if self.normalize_advantage else advantages,
             advantage_std=std,
@@ -226,14 +226,14 @@ class Update(ExtrasAlgorithm):
         every = torch.arange(shares.shape[1], device=shares.device)
         return every.expand_as(shares)[:, :, None], shares
 
-    def _describe(self, judged: _Judgement) -> Metrics:
-        metrics = {"entropy": judged.entropy, "ent_coef": judged.ent_coef}
-        metrics["advantage_std"] = judged.advantage_std * self._value_unit()
+    def _describe(self, evaluated: _Evaluation) -> Metrics:
+        metrics = {"entropy": evaluated.entropy, "ent_coef": evaluated.ent_coef}
+        metrics["advantage_std"] = evaluated.advantage_std * self._value_unit()
         if self.baseline == "value":
-            pair = map(self._without_units, (judged.baseline.detach(), judged.expected))
+            pair = map(self._without_units, (evaluated.baseline.detach(), evaluated.expected))
             metrics["explained_variance"] = losses.explained_variance(*pair)
         if self._actions.n_amounts:
-            metrics["std"] = judged.distribution.std.detach().mean()  # type: ignore[union-attr]
+            metrics["std"] = evaluated.distribution.std.detach().mean()  # type: ignore[union-attr]
         return metrics
 
     def _ent_coef(self) -> Tensor:

@@ -25,8 +25,8 @@ from sb3_extras._checks import (
 )
 from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch
+from sb3_extras._learning.batch_loader import Noise
 from sb3_extras._learning.bootstrap import taken_and_next
-from sb3_extras._learning.feed import Noise
 from sb3_extras._learning.imitation import action_slope, distance_loss
 from sb3_extras._learning.losses import (
     categorical_losses,

@@ -19,7 +19,7 @@ from sb3_extras._base.presets import taking_presets
 from sb3_extras._checks import Clip, Rate, check_choice, check_number, is_library_code, whole_number
 from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch
-from sb3_extras._learning.feed import Noise
+from sb3_extras._learning.batch_loader import Noise
 from sb3_extras._learning.imitation import margin_loss
 from sb3_extras._learning.losses import categorical_target, huber, weighted_mean
 from sb3_extras._learning.steps import live

@@ -12,7 +12,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
 
 from sb3_extras import PERDQN, ACOff, DelayedTD3
-from sb3_extras._tape.watch import Watch
+from sb3_extras._tape.guard import TapeGuard
 from tests.support import BOX, At, Random, learner_state, small
 
 LEAKY = {"activation_fn": nn.LeakyReLU}
@@ -42,8 +42,8 @@ class OwnStep(PERDQN):
     ],
 )
 def test_each_step_looks_closely_only_after_the_user_s_code(cls, callback, is_users, monkeypatch):
-    model, looks, changed = small(cls, Random()), [], Watch.changed
-    monkeypatch.setattr(Watch, "changed", lambda watch: looks.append(1) or changed(watch))
+    model, looks, changed = small(cls, Random()), [], TapeGuard.changed
+    monkeypatch.setattr(TapeGuard, "changed", lambda guard: looks.append(1) or changed(guard))
     model.learn(50, callback())
     assert (len(looks) >= 40) == is_users
 

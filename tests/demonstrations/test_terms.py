@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from sb3_extras._learning import imitation
-from sb3_extras._learning.mixed_feed import demonstration_rows
+from sb3_extras._learning.mixed_loader import demonstration_rows
 
 ROWS = torch.tensor([[True], [True], [False], [False]])
 

@@ -77,11 +77,11 @@ def _benchmark(options: argparse.Namespace) -> int:
     failed = _collect(_start(pending, options), len(pending), options.out) if pending else []
     if failed:
         print(f"{len(failed)} of {len(pending)} runs failed:", *failed, sep="\n  ", file=sys.stderr)
-    passed = _judge(options.out, {run.name for run in selected})
+    passed = _evaluate_actions(options.out, {run.name for run in selected})
     return 0 if passed and not failed else 1
 
 
-def _judge(directory: Path, names: set[str]) -> bool:
+def _evaluate_actions(directory: Path, names: set[str]) -> bool:
     """Prints the verdict of each selected check, and says whether none has failed."""
     checks = load_checks(directory, (line for line in read_plan(directory) if line.name in names))
     for check in checks:

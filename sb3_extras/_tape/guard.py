@@ -26,7 +26,7 @@ def _tensors_in(*values: Any) -> list[Tensor]:
     return [*{id(each): each for each in chain(*values) if isinstance(each, Tensor)}.values()]
 
 
-class Watch:
+class TapeGuard:
     """Of the layers' structure and settings, the tensors' layouts, hooks and optimizers.
 
     :param stepped_by_kernel: the optimizers whose state a tape works on.

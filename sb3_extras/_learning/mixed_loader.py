@@ -1,4 +1,4 @@
-"""A feed whose batches begin with demonstrations, and go on with the replay buffer's rows."""
+"""A loader whose batches begin with demonstrations, and go on with the replay buffer's rows."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sb3_extras._checks import whole_number
 from sb3_extras._learning.batch import Batch
-from sb3_extras._learning.feed import Feed
+from sb3_extras._learning.batch_loader import BatchLoader
 from sb3_extras._replay.episodes import can_be_sampled
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._spaces import ActionFormat, by_key, without_key
@@ -22,7 +22,7 @@ def demonstration_rows(share: float, size: int) -> int:
     return max(min(round(share * size), most), least)
 
 
-class MixedFeed(Feed):
+class MixedLoader(BatchLoader):
     """Set `share` before a draw. While the replay buffer is empty, all rows are demonstrations."""
 
     share = 1.0
@@ -33,13 +33,16 @@ class MixedFeed(Feed):
     ) -> None:
         super().__init__(actions, gives_masks)
         self.demonstrations = demonstrations
-        self._shown, self._replayed = Feed(actions, gives_masks), Feed(actions, gives_masks)
+        self._shown, self._replayed = (
+            BatchLoader(actions, gives_masks),
+            BatchLoader(actions, gives_masks),
+        )
         self._n_shown = self._n_replayed = 0
         self._parts: list[Batch] = []
         self._copies: list[tuple[Tensor, Tensor]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MixedFeed, (self._actions, self.demonstrations, self.gives_masks)
+        return MixedLoader, (self._actions, self.demonstrations, self.gives_masks)
 
     def draw(
         self,
@@ -61,28 +64,30 @@ class MixedFeed(Feed):
             parts.append(self._replayed.batch)
         if [*map(id, parts)] != [*map(id, self._parts)]:
             self._join(parts)
-        for room, values in self._copies:
-            room.copy_(values)
+        for out, values in self._copies:
+            out.copy_(values)
 
     def _join(self, parts: list[Batch]) -> None:
         self._parts, self._copies = parts, []
         sizes = [len(part.rewards) for part in parts]
-        fields: list[Any] = [self._room([part[i] for part in parts], sizes) for i in range(8)]
+        fields: list[Any] = [
+            self._joined_field([part[i] for part in parts], sizes) for i in range(8)
+        ]
         is_shown = (torch.arange(sum(sizes)) < self._n_shown)[:, None] if self._n_shown else None
         self._start(Batch(*fields)._replace(is_demonstration=is_shown), None)
 
-    def _room(self, fields: list[Any], sizes: list[int]) -> Any:
+    def _joined_field(self, fields: list[Any], sizes: list[int]) -> Any:
         """For one field of all the parts. A part without masks allows every choice."""
-        rooms = {}
+        outs = {}
         if not (given := [field for field in fields if field is not None]):
             return None
         for key, like in by_key(given[-1]).items():
-            rooms[key] = torch.ones((sum(sizes), *like.shape[1:]), dtype=like.dtype)
-            for rows, field in zip(rooms[key].split(sizes), fields, strict=True):
+            outs[key] = torch.ones((sum(sizes), *like.shape[1:]), dtype=like.dtype)
+            for rows, field in zip(outs[key].split(sizes), fields, strict=True):
                 if field is not None:
                     values = by_key(field)[key]
                     self._copies.append((rows.view(values.shape), values))
-        return without_key(rooms)
+        return without_key(outs)
 
     def rewards_per_step(self, buffer: ReplayBuffer) -> np.ndarray:
         shown = [self._shown.rewards_per_step(self.demonstrations)] if self._n_shown else []

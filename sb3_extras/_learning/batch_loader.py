@@ -22,7 +22,7 @@ Noise = np.ndarray | None
 _layout_of = attrgetter("shape", "dtype", "device")
 
 
-class Feed:
+class BatchLoader:
     """`batch` stays the same object for as long as its shapes and types hold."""
 
     batch: Batch
@@ -35,7 +35,7 @@ class Feed:
         self._noise: list[Noise] = [None, None]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Feed, (self._actions, self.gives_masks)
+        return BatchLoader, (self._actions, self.gives_masks)
 
     def draw(
         self,
@@ -56,12 +56,12 @@ class Feed:
         fresh = batch_from(self._samples, self._actions, gamma)
         if (layout := map_fields(_layout_of, fresh)) != self._layout:
             self._start(Batch(*map_fields(_empty_like, fresh)), layout)
-        for room, values in zip(self.batch[:8], fresh, strict=False):
-            if isinstance(room, dict):
-                for key, part in room.items():
+        for out, values in zip(self.batch[:8], fresh, strict=False):
+            if isinstance(out, dict):
+                for key, part in out.items():
                     part.copy_(values[key])  # type: ignore[index]
-            elif room is not None:
-                room.copy_(values.detach())  # type: ignore[union-attr]
+            elif out is not None:
+                out.copy_(values.detach())  # type: ignore[union-attr]
 
     def _new_reader(self, buffer: Any, size: int, env: VecNormalize | None) -> Reader | None:
         if not can_read(buffer, env):
@@ -78,10 +78,10 @@ class Feed:
     def add_noise(self, noise: Noise, actor_noise: Noise) -> None:
         if noise is actor_noise is self._noise[0] is self._noise[1]:
             return
-        for index, (room, values) in enumerate(zip(self._noise, (noise, actor_noise), strict=True)):
-            if room is not None and values is not None and room.shape == values.shape:
-                room[...] = values
-            elif room is not values:
+        for index, (out, values) in enumerate(zip(self._noise, (noise, actor_noise), strict=True)):
+            if out is not None and values is not None and out.shape == values.shape:
+                out[...] = values
+            elif out is not values:
                 self._noise[index] = values
                 for_critic, for_actor = map_fields(torch.from_numpy, self._noise)
                 self.batch = self.batch._replace(noise=for_critic, actor_noise=for_actor)
