@@ -1,4 +1,4 @@
-"""The text of each argument that several classes or methods share, for their docstrings."""
+"""Completes docstrings, with the text of each argument that policies or methods share."""
 
 import inspect
 import re
@@ -7,58 +7,6 @@ from typing import Any, TypeVar
 
 Documented = TypeVar("Documented")
 
-_OF_MODELS = {
-    "policy": '"MlpPolicy", "CnnPolicy", "MultiInputPolicy" for Dict observations, or a class.',
-    "env": "a Gymnasium env, its id, a Gymnasium vector env, or an SB3 `VecEnv`.",
-    "learning_rate": 'a number, a function of the remaining progress (1 to 0), or like "lin_1e-3".',
-    "qf_learning_rate": "the critics' rate or schedule. None follows `learning_rate`.",
-    "buffer_size": "how many transitions the replay buffer holds.",
-    "learning_starts": "env steps before the first update.",
-    "batch_size": "transitions per update.",
-    "tau": "how far a target network moves to its own at a time. 1 copies it.",
-    "gamma": "the discount.",
-    "train_freq": 'steps of all envs between bursts of updates, or a pair such as (1, "episode").',
-    "gradient_steps": "updates per burst. -1 makes one for each new transition.",
-    "replay_buffer_class": "another buffer, such as `HerReplayBuffer`.",
-    "replay_buffer_kwargs": "further arguments for the buffer.",
-    "optimize_memory_usage": "whether consecutive transitions share an observation in memory.",
-    "n_steps": "how many rewards a return sums. None is 3, or 2 for ACOff with Box actions, or 1 "
-    "if the buffer can do no more.",
-    "stats_window_size": "how many recent episodes the logged returns and lengths cover.",
-    "tensorboard_log": "the folder for TensorBoard's logs. None writes none.",
-    "policy_kwargs": "arguments for the policy, such as `net_arch`. See `policies.MlpPolicy`.",
-    "verbose": "0 is silent, 1 prints the logs, and 2 adds debug messages.",
-    "seed": "seeds the weights, exploration, replay and the env.",
-    "device": 'where torch runs. "auto" takes a GPU unless the networks are small and fused.',
-    "_init_setup_model": "whether to build the networks now. `load` passes False.",
-    "preset": '"strong" fills in the arguments that you leave out with our best for the spaces.',
-    "backend": '"auto" replays a recording of the update if all its code is known, "fused" records '
-    'yours too, and "torch" never records.',
-    "prioritized_replay": 'True samples by TD error (Schaul 2016), and "lap" does so with a floor '
-    "and a Huber loss in place of importance weights (Fujimoto 2020).",
-    "priority_alpha": "the priorities' exponent. None is 0.6, or 0.4 with LAP.",
-    "priority_beta": "the importance weights' exponent, which rises to 1. None starts at 0.4.",
-    "priority_eps": "added to each absolute TD error. None is 1e-6.",
-    "action_repeat": "for how many steps an action is held while collecting.",
-    "random_steps": "steps of uniformly random actions at the start. None is `learning_starts`.",
-    "random_repeat": "env steps for which each of those is held. None holds them as any other.",
-    "normalize_observations": "whether the policy scales them by their running mean and variance. "
-    '"auto" does unless they are images, discrete, or scaled by a `VecNormalize`.',
-    "normalize_rewards": "whether the critics learn in a unit that follows the rewards' size. They "
-    'give values in the rewards\' own units all the same. "auto" does if they are ours.',
-    "max_grad_norm": 'a limit on each network\'s gradient norm, or {"pi": ..., "qf": ...}.',
-    "max_grad_value": "a limit on each of its entries, in the same form. It applies first.",
-    "demonstration_share": "the share of each batch that is demonstrations, once some are loaded.",
-    "bc_coef": "the weight of imitating them, which fades as the replay buffer grows.",
-    "learning_rate_decay": "every rate is divided by the root of 1 + this * the updates so far.",
-    "replay_recency": "a transition's chance grows with its place from the oldest, to this power.",
-    "random_episodes": "random actions go on until so many episodes end, or 1,000 steps for each.",
-    "policy_delay": "updates of the critics for each of the actor.",
-    "cautious_actor": "whether the actor follows the lowest of the critics, and not the first.",
-    "target_networks": "False takes TD targets from the networks in training, in the same pass. "
-    "It is meant for critics with `batch_norm`.",
-    "saturation_penalty": "keeps the actor off the bounds, in units of the mean absolute Q.",
-}
 _OF_POLICIES = {
     "observation_space": "the env's.",
     "action_space": "the env's.",
@@ -98,7 +46,7 @@ _OF_METHODS = {
     "deterministic": "whether to take the best action, and not explore.",
     "action_masks": "one flag per choice, which is true if it is legal.",
 }
-_TEXTS = _OF_MODELS | _OF_POLICIES | _PASSED_ON | _OF_METHODS
+_TEXTS = _OF_POLICIES | _PASSED_ON | _OF_METHODS
 _ENTRY = re.compile(r"^:param (\w+): (.*(?:\n .*)*)\n?", re.MULTILINE)
 
 
@@ -130,7 +78,8 @@ def _complete(target: Any) -> None:
     text = inspect.cleandoc(target.__doc__)
     shares_constructor = isinstance(target, type) and "__init__" not in vars(target)
     inherited = target.__base__.__doc__ or "" if shares_constructor else ""
-    texts = _TEXTS | dict(_ENTRY.findall(f"{inherited}\n{text}"))
+    of_options = getattr(getattr(target, "__init__", None), "helps", {})
+    texts = _TEXTS | of_options | dict(_ENTRY.findall(f"{inherited}\n{text}"))
     entries = [
         textwrap.fill(
             f":param {name}: {' '.join(texts[name].split())}", 92, subsequent_indent="    "

@@ -9,7 +9,7 @@ import torch
 from stable_baselines3 import DDPG, DQN, SAC, TD3
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3
-from sb3_extras._base.diagnosing import _MOST_UPDATES_BETWEEN
+from sb3_extras._learning.diagnostics import MOST_UPDATES_BETWEEN
 
 ROUNDS = 15
 PAIRS = {ACOff: SAC, PERDQN: DQN, DelayedTD3: TD3, OUDDPG: DDPG}
@@ -39,7 +39,7 @@ def row(cls: type, peer: type) -> list[str]:
         )
         own, speed_up = in_turns(*(partial(microseconds, call, 200) for call in calls))
         cells.append(f"{own:.0f} ({speed_up:.1f}x)")
-    steps = partial(ours.learn, _MOST_UPDATES_BETWEEN, reset_num_timesteps=False)
+    steps = partial(ours.learn, MOST_UPDATES_BETWEEN, reset_num_timesteps=False)
     _, share = in_turns(*(partial(microseconds, call, 1) for call in (steps, ours._diagnose)))
     return [*cells, f"{share:.2%}"]
 

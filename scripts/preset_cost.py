@@ -19,7 +19,7 @@ def milliseconds(env: str) -> list[float]:
     turns = [(SAC("MlpPolicy", env, device="cpu", seed=0).learn(STOCK_WARM_UP), STOCK_STEPS)]
     for cls in (ACOff, DelayedTD3):
         model = cls("MlpPolicy", env, device="cpu", seed=0, preset="strong")
-        random_steps = model._warm_up(0)  # At most. They spare the actor's pass.
+        random_steps = model._warm_up_end(0)  # At most. They spare the actor's pass.
         turns.append((model.learn(OUR_WARM_UP + random_steps), OUR_STEPS))
     rounds = [[microseconds_per_step(*turn) / 1000 for turn in turns] for _ in range(ROUNDS)]
     return [*map(statistics.median, zip(*rounds, strict=True))]

@@ -1,14 +1,14 @@
 """From an env's step to the buffer: raw observations, true last ones, masks, and bad values."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sb3_contrib.common.maskable.utils import get_action_masks, is_masking_supported
-from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage
 
 from sb3_extras._acting.exploration import HeldActions
-from sb3_extras._acting.vector_env import GymnasiumVecEnv, with_idle_steps
+from sb3_extras._acting.vector_env import GymnasiumVecEnv, adapter_of, with_idle_steps
 from sb3_extras._kernels.finite import unfit_row
 from sb3_extras._replay.episodes import end_episodes
 from sb3_extras._replay.uniform import UniformReplayBuffer
@@ -17,11 +17,15 @@ from sb3_extras._spaces import ActionFormat, by_key, shapes_of, without_key
 Infos = list[dict[str, Any]]
 
 
-class UnfitValue(Exception):
-    """An env gave a NaN or an infinity."""
+class Step(NamedTuple):
+    """Of all envs, as the outermost wrapper gives it."""
 
-    def __init__(self, env: int, what: str) -> None:
-        super().__init__(f"Env {env} gave a NaN or infinite {what}")
+    number: int  # For an error.
+    actions: np.ndarray  # In the form to store.
+    observations: Any
+    rewards: np.ndarray
+    dones: np.ndarray
+    infos: Infos
 
 
 def has_masks(env: VecEnv) -> bool:
@@ -33,18 +37,17 @@ def has_masks(env: VecEnv) -> bool:
 
 class Collector:
     def __init__(self, actions: ActionFormat, n_envs: int) -> None:
-        self._actions = actions
-        self.holds = HeldActions(n_envs)
+        self._actions, self._n_envs = actions, n_envs
+        self.holds, self._step = HeldActions(n_envs), 0
         self.masks: np.ndarray | None = None
-        self.env_lacks_masks = False  # Known from the first `learn` on.
         self.idling: GymnasiumVecEnv | None = None  # If some steps only reset an env.
         self._statistics_before_step: list[tuple[Any, dict[str, Any]]] = []
 
     def begin(
-        self, env: VecEnv, wrapper: VecNormalize | None, buffer: ReplayBuffer, first_obs: Any
+        self, env: VecEnv, wrapper: VecNormalize | None, buffer: Any, first_obs: Any, step: int
     ) -> None:
         """Called at the start of `learn`. `first_obs` is None unless the env was reset."""
-        self.masks, self._statistics_before_step = None, []
+        self.masks, self._statistics_before_step, self._step = None, [], step
         normalizes = wrapper is not None and wrapper.norm_obs
         # SB3 itself puts a `VecTransposeImage` outermost.
         inner = env.venv if isinstance(env, VecTransposeImage) else env
@@ -69,7 +72,22 @@ class Collector:
             if not isinstance(buffer, UniformReplayBuffer):
                 raise ValueError(f"A {type(buffer).__name__} cannot hold the env's action masks")
             self.masks = self._actions.read_masks(get_action_masks(env), env.num_envs)
-        self.env_lacks_masks = self.masks is None
+
+    def steps_into_round(self, steps_left: int) -> int:
+        """A round is as many real steps as there are envs, and the last one ends the budget."""
+        return -steps_left % self._n_envs
+
+    def has_ended_round(self, steps_left: int) -> bool:
+        """Whether the latest step did. Unless some envs were only reset, each step ends one."""
+        idling = self.idling
+        return idling is None or self.steps_into_round(steps_left) < self._n_envs - len(idling.idle)
+
+    def take_idle_steps(self) -> int:
+        """How many steps have only reset an env since the last call."""
+        if (idling := self.idling) is None:
+            return 0
+        n_idle, idling.n_uncounted = idling.n_uncounted, 0
+        return n_idle
 
     def hold(self, chosen: np.ndarray, durations: np.ndarray | int) -> np.ndarray:
         if self.masks is not None and self.holds.actions is not None:
@@ -85,18 +103,30 @@ class Collector:
         if (unfit := unfit_row(values)) >= 0:
             for moments, before in self._statistics_before_step:
                 vars(moments).update(before)
-            raise UnfitValue(unfit if env is None else env, what)
+            env = unfit if env is None else env
+            raise ValueError(f"Env {env} gave a NaN or infinite {what} at step {self._step}")
 
     def store(
         self,
         env: VecEnv,
         wrapper: VecNormalize | None,
         buffer: Any,
-        obs: Any,
-        step: tuple[np.ndarray, Any, np.ndarray, np.ndarray, Infos],
-    ) -> None:
-        """`wrapper` is given if it normalises observations. `obs` and `step` are from inside it."""
-        actions, new_obs, rewards, dones, infos = step
+        last: tuple[Any, Any],
+        step: Step,
+    ) -> Any:
+        """Stores it raw, and gives the new observations as they are inside `wrapper`.
+
+        :param last: the observations before it, outside the wrapper and inside.
+        """
+        self._step, actions, raw, rewards, dones, infos = step
+        obs = last[0]
+        if wrapper is not None:
+            rewards = wrapper.get_original_reward()
+            if wrapper.norm_obs:
+                obs, raw = last[1], wrapper.get_original_obs()
+            else:
+                wrapper = None
+        new_obs = raw
         if wrapper is not None and isinstance(env, VecTransposeImage):
             obs, new_obs = env.transpose_observations(obs), env.transpose_observations(new_obs)
         self._refuse_unfit("observation", new_obs)
@@ -114,6 +144,18 @@ class Collector:
         if self.idling is not None and len(idle := self.idling.idle):
             buffer._discard_latest(idle)
             self.holds.release(idle)
+        return raw
+
+    @staticmethod
+    def is_page_wanted(env: VecEnv | None, logger: Logger, step: int) -> bool:
+        """A vector env's many episodes end in every step. A log would cost as much as the step."""
+        if (adapter := adapter_of(env)) is None:
+            return True
+        if type(logger) is Logger and not logger.output_formats:  # Nobody reads it.
+            logger.dump(step)
+            return False
+        repeats_first, adapter.is_step_logged = adapter.is_step_logged, True
+        return not repeats_first or bool(logger.name_to_value)
 
     def _true_next(
         self, wrapper: VecNormalize | None, new_obs: Any, ended: np.ndarray, infos: Infos

@@ -2,12 +2,16 @@
 
 import copy
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 
 from sb3_extras._checks import is_unchanged
+from sb3_extras._spaces import ActionFormat
+
+_STEPS_PER_RANDOM_EPISODE = 1_000  # At most, on average: an env's episodes may never end.
 
 
 class CorrelatedNoise(VectorizedActionNoise):
@@ -66,7 +70,7 @@ def epsilon_greedy(
     return (values if masks is None else np.where(masks, values, -np.inf)).argmax(1), exploring
 
 
-def check_noise_size(noise: ActionNoise, n_envs: int, size: int) -> None:
+def _check_noise_size(noise: ActionNoise, n_envs: int, size: int) -> None:
     """Draws once from a copy."""
     state = np.random.get_state()
     try:
@@ -75,10 +79,11 @@ def check_noise_size(noise: ActionNoise, n_envs: int, size: int) -> None:
         return
     finally:
         np.random.set_state(state)
-    check_noise_width(drawn / n_envs if isinstance(noise, VectorizedActionNoise) else drawn, size)
+    is_for_all = isinstance(noise, VectorizedActionNoise)
+    _check_noise_width(drawn / n_envs if is_for_all else drawn, size)
 
 
-def check_noise_width(width: float, size: int) -> None:
+def _check_noise_width(width: float, size: int) -> None:
     """As in SB3, one value may serve all of an action's dimensions."""
     if width not in (1, size):
         raise ValueError(f"action_noise gives {width:g} values, but an action has {size}")
@@ -100,3 +105,41 @@ class HeldActions:
 
     def release(self, envs: np.ndarray | slice) -> None:
         self.steps_left[envs] = 0
+
+
+def warm_up_end(
+    learning_starts: int, random_steps: int | None, random_episodes: int, n_episodes: int
+) -> int:
+    """The step at which random actions end, as far as is known now."""
+    if random_steps is not None:
+        return random_steps
+    if n_episodes < random_episodes:
+        return max(learning_starts, random_episodes * _STEPS_PER_RANDOM_EPISODE)
+    return learning_starts
+
+
+def fitted_noise(noise: Any, n_envs: int, actions: ActionFormat) -> ActionNoise | None:
+    """The user's `action_noise`, for so many envs."""
+    if noise is None:
+        return None
+    if not isinstance(noise, ActionNoise):
+        raise ValueError(f"action_noise must be an ActionNoise or None, not {noise!r}")
+    if not actions.continuous:
+        raise ValueError("action_noise applies to Box actions only")
+    if isinstance(noise, CorrelatedNoise):
+        noise.resize(n_envs)
+    elif isinstance(noise, VectorizedActionNoise) and noise.n_envs != n_envs:
+        noise = noise.base_noise
+    _check_noise_size(noise, n_envs, actions.size)
+    return noise
+
+
+def with_noise(chosen: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    noise = np.asarray(noise).reshape(len(chosen), -1)
+    _check_noise_width(noise.shape[1], chosen.shape[1])
+    return np.minimum(np.maximum(chosen + noise, -1), 1)
+
+
+def restart_noise(noise: ActionNoise | None, envs: list[int], n_envs: int) -> None:
+    if noise is not None and envs:
+        noise.reset(**({"indices": envs} if n_envs > 1 else {}))

@@ -3,20 +3,30 @@
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env import (
+    VecEnv,
+    VecEnvWrapper,
+    VecTransposeImage,
+    is_vecenv_wrapped,
+)
 
 from sb3_extras._acting.lean_vec_env import vectorized
+from sb3_extras._networks.images import mixes_channel_orders
 from sb3_extras._spaces import check_observations, env_space_of, flat_space, flattened
 
 
-def with_flat_observations(env: gym.Env | VecEnv, verbose: int, monitor_wrapper: bool) -> VecEnv:
+def wrapped(env: gym.Env | VecEnv, verbose: int, monitor_wrapper: bool) -> VecEnv:
     """Vectorises the env if need be."""
     if not isinstance(env, VecEnv):
         env = vectorized(env, verbose, monitor_wrapper)
     check_observations(env.observation_space)
-    if flat_space(env.observation_space) is env.observation_space:
-        return env
-    return VecFlatObservations(env)
+    if flat_space(env.observation_space) is not env.observation_space:
+        env = VecFlatObservations(env)
+    if mixes_channel_orders(env.observation_space) and not is_vecenv_wrapped(
+        env, VecTransposeImage
+    ):
+        env = VecTransposeImage(env, skip=True)  # Our networks take either order.
+    return env
 
 
 def policy_for(space: gym.Space, policy: Any) -> Any:

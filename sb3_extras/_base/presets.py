@@ -1,24 +1,100 @@
-"""A preset fills in the arguments that a call leaves out, once the env's spaces are known."""
+"""A preset is a function from the spaces to values, over which the call's arguments are laid."""
 
-import functools
-import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from gymnasium import spaces
-from stable_baselines3.common.torch_layers import NatureCNN
+from stable_baselines3.common.buffers import NStepReplayBuffer
+from stable_baselines3.common.torch_layers import FlattenExtractor, NatureCNN
 
-from sb3_extras._base.keywords import Constructor
-from sb3_extras._checks import check_choice
+from sb3_extras._checks import schedule_of
 from sb3_extras._networks.actor_critic import NORM_OPTIONS
-from sb3_extras._networks.policy import ExtrasPolicy, fits_a_table
+from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
+from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._spaces import ActionFormat
 
 Values = dict[str, Any]
 Preset = Callable[[spaces.Space, spaces.Space], Values]  # From observations and actions.
 
-# The keys of `policy_kwargs` that do not suggest a network.
-_OPTIONS_OF_TABLES = {"averaged", "n_critics", "optimizer_kwargs"}
+_TABLE_RATE = 0.03
+_OF_NETWORKS = ("net_arch", "networks", "dueling", "noisy", "unit_weights", *NORM_OPTIONS)
+
+
+class Where(NamedTuple):
+    """A value that needs others to suit it. Elsewhere there is `otherwise`, or the default.
+
+    `holds` gets the values of the call, of the defaults, and of the preset's earlier entries.
+    """
+
+    holds: Callable[[Values], Any]
+    value: Any
+    otherwise: Any = ...
+
+
+def arguments_under(preset: Values, defaults: Values, given: Values) -> Values:
+    """The policy's options come first. They are among the values that a `Where` gets."""
+    given_options = given.get("policy_kwargs") or {}
+    known = {name: value for name, value in defaults.items() if name not in preset}
+    known |= given | given_options | {"policy_kwargs": None}
+    for name, entry in [*preset["policy_kwargs"].items(), *preset.items()]:
+        if name in known:
+            continue
+        while isinstance(entry, Where):
+            entry = entry.value if entry.holds(known) else entry.otherwise
+        if entry is not ... or name in defaults:
+            known[name] = defaults[name] if entry is ... else entry
+    options = {name: known[name] for name in preset["policy_kwargs"] if name in known}
+    arguments = defaults | given | {name: known[name] for name in preset}
+    return arguments | {"policy_kwargs": options | given_options}
+
+
+def is_ours(values: Values) -> bool:
+    """Whether the policy is."""
+    return values["policy"].__module__.startswith(("sb3_extras.", "stable_baselines3."))
+
+
+def norm(name: str) -> Where:
+    """For hidden layers of ours that have no other."""
+    part = NORM_OPTIONS[name]
+    rivals = [other for other, its in NORM_OPTIONS.items() if its == part and other != name]
+
+    def holds(values: Values) -> bool:
+        has_stock_cnn = values.get("features_extractor_class") is NatureCNN
+        net_arch = values.get("net_arch")
+        has_layers = not has_stock_cnn if net_arch is None else len(net_arch) > 0
+        is_users = part in (values.get("networks") or {})
+        return has_layers and not is_users and not any(map(values.get, rivals))
+
+    return Where(holds, True)
+
+
+UNIT_WEIGHTS = Where(lambda values: any(map(values.get, NORM_OPTIONS)), True)
+
+
+def for_adam(**options: Any) -> Where:
+    adam = torch.optim.Adam
+    return Where(lambda values: values.get("optimizer_class", adam) is adam, options)
+
+
+def _buffer_is(values: Values, *kinds: type) -> bool:
+    return issubclass(values["replay_buffer_class"] or UniformReplayBuffer, kinds)
+
+
+def n_steps(count: int) -> Where:
+    def holds(values: Values) -> bool:
+        is_set = "n_steps" in (values["replay_buffer_kwargs"] or {})
+        return _buffer_is(values, UniformReplayBuffer, NStepReplayBuffer) and not is_set
+
+    return Where(holds, count, None)
+
+
+def recency(power: float) -> Where:
+    def holds(values: Values) -> bool:
+        has_priorities = values["prioritized_replay"] or _buffer_is(values, PrioritizedReplayBuffer)
+        return _buffer_is(values, UniformReplayBuffer) and not has_priorities
+
+    return Where(holds, power)
 
 
 def has_many_amounts(actions: spaces.Space) -> bool:
@@ -26,15 +102,20 @@ def has_many_amounts(actions: spaces.Space) -> bool:
     return ActionFormat(actions).n_amounts > 6
 
 
+def _holds_warm_up(values: Values) -> bool:
+    steps = values["learning_starts"] if values["random_steps"] is None else values["random_steps"]
+    return values["action_repeat"] == 1 and bool(steps or values["random_episodes"])
+
+
 def _warm_up(observations: spaces.Space, actions: spaces.Space) -> Values:
-    values: Values = {"learning_starts": 500, "random_steps": None}
     if has_many_amounts(actions):
-        return values | {"random_steps": 0}
+        none = Where(lambda values: not values["random_episodes"], 0)
+        return {"learning_starts": 500, "random_steps": none}
     steers = isinstance(actions, spaces.Box) and ActionFormat(actions).size <= 2
     if steers and not isinstance(observations, spaces.Discrete):
         # Fresh random pushes cancel out, and never reach a distant reward.
-        return values | {"learning_starts": 1_000, "random_repeat": 24}
-    return values
+        return {"learning_starts": 1_000, "random_repeat": Where(_holds_warm_up, 24)}
+    return {"learning_starts": 500}
 
 
 def strong_actor_critic(observations: spaces.Space, actions: spaces.Space) -> Values:
@@ -42,132 +123,69 @@ def strong_actor_critic(observations: spaces.Space, actions: spaces.Space) -> Va
     return _warm_up(observations, actions) | {
         "learning_rate": 5e-4,
         "batch_size": 128,
-        "n_steps": 2,
+        "n_steps": n_steps(2),
         "policy_kwargs": {
             "net_arch": [128, 128],
-            "batch_norm": True,
-            "actor_layer_norm": True,
-            "unit_weights": True,
+            "batch_norm": norm("batch_norm"),
+            "actor_layer_norm": norm("actor_layer_norm"),
+            "unit_weights": UNIT_WEIGHTS,
             "n_atoms": 51,
             "averaged": True,
         },
     }
 
 
+def _needs_no_targets(values: Values) -> bool:
+    """Twin critics with batch norms are steady enough to be their own (Bhatt 2024)."""
+    has_twins = values.get("n_critics") != 1 and values.get("batch_norm") and values["averaged"]
+    return bool(has_twins) and values.get("target_update_interval", 1) == 1
+
+
 def strong_twins(observations: spaces.Space, actions: spaces.Space) -> Values:
-    """Twin critics with batch norms are steady enough to be their own targets (Bhatt 2024)."""
     values = strong_actor_critic(observations, actions)
-    values["policy_kwargs"]["optimizer_kwargs"] = {"betas": [0.5, 0.999]}
+    values["policy_kwargs"]["optimizer_kwargs"] = for_adam(betas=[0.5, 0.999])
     return values | {
         "learning_rate": 1e-3,
         "policy_delay": 3,
         "cautious_actor": True,
-        "target_networks": False,
+        "target_networks": Where(_needs_no_targets, False),
     }
 
 
-def strong_table(adam_eps: float) -> Values:
+def _suits_a_table(values: Values) -> bool:
+    """A network's rates are far too low for one."""
+    rates = [(name, values.get(name)) for name in ("learning_rate", "qf_learning_rate")]
+    is_slow = any(r is not None and schedule_of(name, r)(1) < _TABLE_RATE / 3 for name, r in rates)
+    has_layers = (
+        any(map(values.get, _OF_NETWORKS))
+        or values.get("n_atoms", 1) != 1
+        or values.get("activation_fn", torch.nn.ReLU) is not torch.nn.ReLU
+        or values.get("features_extractor_class", FlattenExtractor) is not FlattenExtractor
+    )
+    return is_ours(values) and not (is_slow or has_layers)
+
+
+def with_table(for_network: Values, for_table: Values, adam_eps: float) -> Values:
     """Untried actions keep their value near 0, so those that cost something are tried in turn.
 
     A network would drag them down with the rest, and so would longer returns.
     """
-    return {
-        "learning_rate": 0.03,
+    for_table = for_table | {
+        "learning_rate": _TABLE_RATE,
         "learning_starts": 2_000,
         "batch_size": 128,
         "n_steps": 1,
         "tau": 0.1,
-        # With Adam's usual eps, the steps never settle below the gaps between actions.
-        "policy_kwargs": {
-            "tabular": True,
-            "averaged": True,
-            "optimizer_kwargs": {"eps": adam_eps},
-        },
     }
+    # With Adam's usual eps, the steps never settle below the gaps between actions.
+    options = {"averaged": True, "optimizer_kwargs": for_adam(eps=adam_eps)}
 
+    def either(table: Values, network: Values) -> Values:
+        return {
+            name: Where(lambda v: v.get("tabular"), table.get(name, ...), network.get(name, ...))
+            for name in table | network
+        }
 
-def _has_users_policy(model: Any) -> bool:
-    return model.policy_class not in (*model.policy_aliases.values(), *model._stock_policies)
-
-
-def _gets_a_table(model: Any, given: Values) -> bool:
-    """Unless the call is written for a network, whose rates are far too low for a table."""
-    options = model.policy_kwargs
-    expects_a_network = (
-        options.keys() - _OPTIONS_OF_TABLES
-        or given.keys() & {"learning_rate", "qf_learning_rate"}
-        or _has_users_policy(model)
-    )
-    fits = fits_a_table(model.observation_space, model.action_space)
-    return options.get("tabular", fits and not expects_a_network)
-
-
-def taking_presets(constructor: Constructor) -> Constructor:
-    """For an algorithm's `__init__`, which cannot tell a default from an equal, passed value."""
-    signature = inspect.signature(constructor)
-
-    @functools.wraps(constructor)
-    def construct(self: Any, *args: Any, preset: str | None = None, **kwargs: Any) -> None:
-        if preset is None:
-            return constructor(self, *args, **kwargs)
-        check_choice("preset", preset, (*self._presets, None))
-        given = dict(signature.bind(self, *args, **kwargs).arguments)
-        if given["env"] is None:
-            raise ValueError("A preset needs an env, since it depends on the spaces")
-        constructor(**given | {"_init_setup_model": False})
-        kind = self.policy_class
-        if not (issubclass(kind, ExtrasPolicy) or kind in self._stock_policies):
-            raise ValueError("A preset needs one of sb3_extras' policies, or a subclass")
-        values = self._presets[preset](self.observation_space, self.action_space)
-        table = values.pop("for_a_table", None)
-        if table and _gets_a_table(self, given):
-            values = table
-        if _has_users_policy(self):
-            values.pop("noise_correlation", None)  # The policy may draw its own actions.
-        options = _policy_options(values.pop("policy_kwargs"), self.policy_kwargs)
-        vars(self).update(_left_open(values, given, options), policy_kwargs=options)
-        if given.get("_init_setup_model", True):
-            self._setup_new_model()
-
-    return construct  # type: ignore[return-value]
-
-
-def _left_open(values: Values, given: Values, options: Values) -> Values:
-    """Leaves out what was passed, and what the passed arguments would have refused."""
-    if given.get("replay_buffer_class"):
-        values |= {"n_steps": None}
-        values.pop("prioritized_replay", None)
-        values.pop("replay_recency", None)
-    ruled_out = {
-        "target_networks": not (options.get("batch_norm") and options.get("averaged"))
-        or options.get("n_critics") == 1
-        or "target_update_interval" in given,
-        "tau": not (given.get("target_networks", True) or options.get("averaged")),
-        "smoothed_actor": 0 in (given.get("target_policy_noise"), given.get("target_noise_clip")),
-        "random_repeat": "action_repeat" in given,
-        "random_steps": "random_episodes" in given,
-        "random_episodes": given.keys() & {"learning_starts", "random_steps"},
-        "learning_rate_decay": any(name.endswith("learning_rate") for name in given),
-        "replay_recency": given.get("prioritized_replay"),
-        "target_entropy": not isinstance(given.get("ent_coef", ""), str),
-        "ent_coef": "target_entropy" in given,
-        "baseline": given.get("n_action_samples") == 1,
-        "prioritized_replay": any(name.startswith("priority_") for name in given),
-    }
-    return {key: value for key, value in values.items() if not (key in given or ruled_out.get(key))}
-
-
-def _policy_options(values: Values, given: Values) -> Values:
-    own_networks = given.get("networks") or {}
-    ruled_out = {name: part in own_networks for name, part in NORM_OPTIONS.items()}
-    has_stock_cnn = given.get("features_extractor_class") is NatureCNN
-    if given.get("net_arch", [] if has_stock_cnn else None) == []:
-        ruled_out = dict.fromkeys(NORM_OPTIONS, True)
-    ruled_out["batch_norm"] |= bool(given.get("layer_norm"))
-    ruled_out["layer_norm"] |= bool(given.get("batch_norm"))
-    ruled_out["optimizer_kwargs"] = "optimizer_class" in given
-    ruled_out["fit_atoms"] = given.get("n_atoms") == 1 or bool(given.keys() & {"v_min", "v_max"})
-    options = {key: value for key, value in values.items() if not ruled_out.get(key)} | given
-    if "unit_weights" not in given and not any(map(options.get, NORM_OPTIONS)):
-        options.pop("unit_weights", None)
-    return options
+    tabular = {"tabular": Where(_suits_a_table, True)}
+    options = tabular | either(options, for_network["policy_kwargs"])
+    return either(for_table, for_network) | {"policy_kwargs": options}

@@ -1,127 +1,87 @@
-"""The part of the base class that keeps the scales fitted under a subclass's own `train`."""
+"""Keeps the scales fitted under a subclass's own `train`, and refuses what that would ignore."""
 
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sb3_extras._base.demonstrating import Demonstrating
-from sb3_extras._glossary import documented
+from sb3_extras._generators import global_generators_seeded
 from sb3_extras._learning.batch import batch_from
-from sb3_extras._learning.mixed_loader import can_be_sampled
+from sb3_extras._learning.learner import Learner, Rule, Source
 from sb3_extras._learning.scales import UPDATES_PER_SURVEY
 from sb3_extras._networks.normalizer import Undo
-from sb3_extras._saving.model_file import global_generators_seeded
+from sb3_extras._replay.episodes import can_be_sampled
+from sb3_extras._spaces import ActionFormat
 
-_NEED_OUR_TRAIN = ("batch_norm", "unit_weights", "atoms", "averaged")  # Attributes of the policy.
+# By the policy's attribute, what works only in our own update.
+_NEEDS_OUR_TRAIN = {name: name for name in ("batch_norm", "unit_weights", "averaged")}
+_NEEDS_OUR_TRAIN["atoms"] = "fitted atoms"
 
 
-@documented
-class UsersTrain(Demonstrating):
-    """A `train` written for SB3 samples the buffer itself, and knows nothing of the scales."""
+def wrap_train(train: Callable[..., Any], run: Callable[..., Any]) -> Callable[..., Any]:
+    """The method hands its call to the method `run`."""
 
-    _fitted_ahead: Undo | None = None  # Set while a subclass's `train` runs.
-    _train_reaches_ours = False
-    _n_trains = 0
+    @functools.wraps(train)
+    def wrapped(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return run(self, functools.partial(train, self, *args, **kwargs))
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        if cls.train is not UsersTrain.train and not hasattr(cls.train, "fits_ahead"):
-            cls.train = _fitting_ahead(cls.train)  # type: ignore[method-assign]
+    return wrapped
 
-    def _excluded_save_params(self) -> list[str]:
-        return [
-            *super()._excluded_save_params(),
-            "_fitted_ahead",
-            "_train_reaches_ours",
-            "_n_trains",
-        ]
 
-    def _own_samples(self) -> Any:
-        with global_generators_seeded(self._generator, self.num_timesteps, self._n_updates):
-            return self.replay_buffer.sample(self.batch_size, env=self._vec_normalize_env)
+class UsersTrain:
+    """A `train` written for SB3 samples the buffer itself. One that calls ours needs nothing."""
 
-    def _fit_ahead(self) -> Undo:
-        if self._train_reaches_ours or not can_be_sampled(self.replay_buffer):
-            return []
-        observations = self._own_samples().observations if self._normalizes() else None
-        return self._fit_observations(observations)
+    def __init__(
+        self, name: str, learner: Learner, actions: ActionFormat, settings: dict[str, Any]
+    ) -> None:
+        self._name, self._learner, self._actions, self._settings = name, learner, actions, settings
+        self.is_running = self._has_reached_ours = self._usually_reaches_ours = False
+        self._fitted_ahead: Undo = []
 
-    def _fit_values_behind(self, n_updates_before: int) -> None:
-        if not (self._fits_values and can_be_sampled(self.replay_buffer)):
-            return
-        if (
-            not n_updates_before
-            or n_updates_before // UPDATES_PER_SURVEY != self._n_updates // UPDATES_PER_SURVEY
-        ):
-            batch = batch_from(self._own_samples(), self._actions, self.gamma)
-            self._fit_values(batch, batch.rewards.cpu().numpy() / self.n_steps, is_due=True)
-
-    def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
-        """Run a burst of updates on whichever backend is active.
-
-        :param gradient_steps: how many updates.
-        :param batch_size: transitions for each. None is the model's.
-        """
-        if (
-            self._fitted_ahead is not None
-        ):  # The override leads here after all, where each batch is fitted.
-            for take_back in self._fitted_ahead:
-                take_back()
-            self._fitted_ahead, self._train_reaches_ours = [], True
-        self._n_trains += 1
-        super().train(gradient_steps, batch_size)
+    def reach_ours(self) -> None:
+        """There each batch is fitted."""
+        while self._fitted_ahead:
+            self._fitted_ahead.pop(0)()
+        self._has_reached_ours = self._usually_reaches_ours = True
 
     @contextlib.contextmanager
-    def _options_in_use(self) -> Iterator[None]:
-        """Refuses a `train` that updates without coming to ours, where these options work."""
-        trains, updates = self._n_trains, self._n_updates
-        yield
-        if self._n_trains == trains and self._n_updates > updates:
-            names = [name for name in _NEED_OUR_TRAIN if getattr(self.policy, name, None)]
-            if names := [name.replace("atoms", "fitted atoms") for name in names]:
-                raise ValueError(
-                    f"{type(self).__name__}.train makes its own updates, so it would ignore "
-                    f"{' and '.join(names)}. Call super().train, and override td_loss or "
-                    "actor_loss."
-                )
-            self._fit_values_behind(updates)
+    def running(
+        self, rule: Rule, source: Source, step: int, n_updates: Callable[[], int]
+    ) -> Iterator[None]:
+        learner, before = self._learner, n_updates()
 
-    @contextlib.contextmanager
-    def _demonstrations_in_use(self) -> Iterator[None]:
-        """Refuses a `train` that updates, or fails on an empty buffer, without coming to ours."""
-        feed: Any = self._feed
-        draws, updates = feed.n_draws, self._n_updates
-        refusal = ValueError(
-            f"{type(self).__name__}.train samples the replay buffer itself, so it would ignore the "
-            "demonstrations. Call super().train, and override td_loss or actor_loss."
-        )
+        def sample() -> Any:
+            with global_generators_seeded(source.generator, step, n_updates()):
+                return source.buffer.sample(self._settings["batch_size"], env=source.env)
+
+        if not self._usually_reaches_ours and can_be_sampled(source.buffer):
+            normalizes = getattr(rule.policy, "normalize_observations", False)
+            observations = sample().observations if normalizes else None
+            self._fitted_ahead = learner.fit_observations(rule, source, observations)
+        self.is_running, self._has_reached_ours = True, False
+        has_demonstrations = learner.demonstrations is not None
         try:
             yield
-        except ValueError as error:
-            if feed.n_draws == draws and not self.replay_buffer.size():
-                raise refusal from error
+        except ValueError as error:  # As from an empty buffer.
+            if has_demonstrations and not (self._has_reached_ours or source.buffer.size()):
+                raise self._refusal(["the demonstrations"]) from error
             raise
-        if feed.n_draws == draws and self._n_updates > updates:
-            raise refusal
-
-
-def _fitting_ahead(train: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(train)
-    def fit_and_train(self: UsersTrain, *args: Any, **kwargs: Any) -> Any:
-        if self._fitted_ahead is not None:  # One override calls another.
-            return train(self, *args, **kwargs)
-        if self._puts_off_updates():
-            return None
-        self._fitted_ahead = self._fit_ahead()
-        try:
-            with contextlib.ExitStack() as checks:
-                checks.enter_context(self._options_in_use())
-                if self._demonstrations is not None:
-                    checks.enter_context(self._demonstrations_in_use())
-                return train(self, *args, **kwargs)
         finally:
-            del self._fitted_ahead
+            self.is_running, self._fitted_ahead = False, []
+        if self._has_reached_ours or n_updates() == before:
+            return
+        ignored = [text for name, text in _NEEDS_OUR_TRAIN.items() if getattr(rule.policy, name, 0)]
+        if ignored := ["the demonstrations"] * has_demonstrations + ignored:
+            raise self._refusal(ignored)
+        is_due = not before or before // UPDATES_PER_SURVEY != n_updates() // UPDATES_PER_SURVEY
+        if is_due and learner.scales.fits_values and can_be_sampled(source.buffer):
+            batch = batch_from(sample(), self._actions, self._settings["gamma"])
+            per_step = batch.rewards.cpu().numpy() / self._settings["n_steps"]
+            learner.scales.are_values_due(per_step, source.buffer, before)
+            learner.fit_values(rule, source, batch)
 
-    vars(fit_and_train)["fits_ahead"] = True
-    return fit_and_train
+    def _refusal(self, ignored: list[str]) -> ValueError:
+        return ValueError(
+            f"{self._name}.train makes its own updates, so it would ignore "
+            f"{' and '.join(ignored)}. Call super().train, and override td_loss or actor_loss."
+        )

@@ -9,6 +9,7 @@ import stable_baselines3 as sb3
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_extras._algorithms import ALGORITHMS, SETTINGS_FOLDER
+from sb3_extras._base.presets import arguments_under
 from sb3_extras._benchmark.envs import make_env
 from sb3_extras._input.names import choose
 from sb3_extras._input.settings import argument_defaults
@@ -51,7 +52,10 @@ def current_defaults(algorithm: str, env: str, settings: dict[str, Any]) -> dict
     if settings.get("preset") is not None:
         preset = cls._presets[choose(settings["preset"], cls._presets, "preset")]
         with make_env(env) as made:
-            defaults["preset_values"] = _as_data(preset(made.observation_space, made.action_space))
+            values = preset(made.observation_space, made.action_space)
+        given = {"policy": cls.policy_aliases[settings["policy"]]}
+        arguments = arguments_under(values, argument_defaults(cls), given)
+        defaults["preset_values"] = _as_data({name: arguments[name] for name in values})
     return defaults
 
 

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from sb3_extras._checks import check_choice
 from sb3_extras._learning.pacing import ThreadPacer
 from sb3_extras._learning.steps import Steps
 from sb3_extras._networks.layers import modes_kept
@@ -68,9 +67,7 @@ class _Recorded:
 
 
 class Backend:
-    """Call `fuses` before `run`, whenever other code has run since.
-
-    While `period` is set, `fuses` looks closely only once for each value that it gives.
+    """Call `refresh` before `run`, and `look_again` whenever the user's code may have run.
 
     :param name: what it does, for messages.
     :param announces: whether a fall back to torch is logged.
@@ -89,8 +86,7 @@ class Backend:
         self.users_code: str | None = None
         self.has_modes = self.has_dropout = False
         self.pacer, self.steps = ThreadPacer(), Steps()
-        self.period: Callable[[], int] | None = None
-        self._period_seen: int | None = None
+        self._must_look = True
         self._is_rehearsing = False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -101,27 +97,25 @@ class Backend:
     def tapes(self) -> dict[Hashable, Tape]:
         return {key: each.tape for key, each in self._tapes.items()}
 
-    def fuses(self, settings: object, job: Callable[[], Job]) -> bool:
-        """`settings` holds whatever the recorded code reads, besides layers and optimizers."""
-        guard, now = self._guard, self.period() if self.period else None
-        if (
-            settings != self._settings
-            or guard is None
-            or (guard.changed() if now is None or now != self._period_seen else guard.has_moved())
-        ):
-            self._choose(job())
-            self._settings = settings
-        self._period_seen = now
+    def refresh(self, settings: Callable[[], object], job: Callable[[], Job]) -> bool:
+        """Chooses again if need be, and tells whether it is fused.
+
+        :param settings: gives whatever the recorded code reads, besides layers and optimizers.
+        """
+        guard = self._guard
+        if self._must_look or guard is None or guard.has_moved():
+            if (now := settings()) != self._settings or guard is None or guard.changed():
+                self._choose(job())
+                self._settings = now
+            self._must_look = False
         return self.is_fused
 
     def look_again(self) -> None:
-        """Makes the next `fuses` look closely."""
-        self._period_seen = None
+        self._must_look = True
 
     def _choose(self, job: Job) -> None:
         self._job, self._guard, self.is_fused = job, None, False
         self._tapes, self._gradients, self.steps = {}, {}, Steps()
-        check_choice("backend", job.requested_backend, ("auto", "fused", "torch"))
         layers = [*{module: None for each in job.networks for module in each.modules()}]
         self._modules = layers if job.root in layers else [job.root, *layers]
         self.users_code = support.users_code(layers, job.methods)
@@ -132,7 +126,7 @@ class Backend:
             self._fall_back(obstacle)
         elif job.requested_backend == "auto" and self.users_code:
             self._fall_back(
-                f"{self.users_code}. That is 3 to 20 times slower for small networks. If your code "
+                f"{self.users_code}. That is several times slower for small networks. If your code "
                 'is a function of its tensors, pass backend="fused" to have it recorded'
             )
         else:

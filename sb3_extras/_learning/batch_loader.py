@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sb3_extras._checks import whole_number
 from sb3_extras._learning.batch import Batch, batch_from, map_fields
+from sb3_extras._learning.steps import NotFinite
 from sb3_extras._replay import her
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._replay.reader import Reader, can_read
@@ -36,6 +37,11 @@ class BatchLoader:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BatchLoader, (self._actions, self.gives_masks)
+
+    def look_again(self) -> None:
+        """The user's code may have replaced a method that the reader stands in for."""
+        if self._reader is not None and not self._reader.has_same_methods():
+            self._reader = None
 
     def draw(
         self,
@@ -95,15 +101,16 @@ class BatchLoader:
             return returns / np.maximum(buffer.latest_lengths(len(returns)), 1)
         return returns / getattr(buffer, "n_steps", 1)
 
-    def report_errors(self, buffer: ReplayBuffer, errors: np.ndarray) -> bool:
-        """Sets the priorities, if there are any. False says that an error is not finite."""
+    def report_errors(self, buffer: ReplayBuffer, errors: np.ndarray) -> None:
+        """Sets the priorities, if there are any."""
         if self._reader is not None:
-            return self._reader.prioritize(errors)
-        if isinstance(buffer, PrioritizedReplayBuffer):
-            if not np.isfinite(errors).all():
-                return False
+            is_finite = self._reader.prioritize(errors)
+        elif not isinstance(buffer, PrioritizedReplayBuffer):
+            return
+        elif is_finite := bool(np.isfinite(errors).all()):
             buffer.update_priorities(self._samples.indices, errors.copy())
-        return True
+        if not is_finite:
+            raise NotFinite("a TD error is not finite")
 
 
 def _empty_like(tensor: Tensor) -> Tensor:

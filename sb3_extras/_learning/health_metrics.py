@@ -1,13 +1,48 @@
 """What tells a healthy run from a failing one. docs/troubleshooting.md reads these figures."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
+import torch
+from stable_baselines3.common.logger import Logger
 from torch import Tensor, nn
 
+from sb3_extras._generators import global_generators_untouched
+from sb3_extras._learning.batch import Batch, map_fields
+from sb3_extras._networks.layers import modes_kept
+from sb3_extras._spaces import ActionFormat
 from sb3_extras._tape.support import ACTIVATIONS
 
 _SATURATED = 0.99
+
+
+@torch.no_grad()
+def of_batch(
+    policy: nn.Module,
+    batch: Batch,
+    inspect: Callable[[Batch], tuple[Tensor, Tensor]],
+    value_targets: Callable[[Batch], Tensor] | None,
+    actions: ActionFormat,
+) -> dict[str, float]:
+    """:param inspect: gives the first critic's column of values, and the greedy actions."""
+    device, dead = next(policy.parameters()).device, DeadUnits()
+    batch = Batch(*map_fields(lambda tensor: tensor.to(device, copy=True), batch))
+    with modes_kept(policy.modules()), global_generators_untouched():
+        with dead.watching([policy.eval()]):
+            values, greedy = inspect(batch)
+        found = {"q_mean": values.mean().item(), "dead_units": dead.share}
+        if value_targets is not None:
+            targets = value_targets(batch)
+            found["target_mean"] = targets.mean().item()
+            found["td_error"] = (values - targets).abs().mean().item()
+    return found | of_actions(greedy, actions.n_amounts)
+
+
+def record_extreme_returns(logger: Logger, episodes: Iterable[dict[str, Any]]) -> None:
+    if returns := [episode["r"] for episode in episodes if "r" in episode]:
+        logger.record("rollout/ep_rew_min", min(returns))
+        logger.record("rollout/ep_rew_max", max(returns))
 
 
 def of_actions(greedy: Tensor, n_amounts: int) -> dict[str, float]:

@@ -49,9 +49,9 @@ class Inference:
     ) -> np.ndarray:
         """`function(network, *inputs)`, in evaluation mode."""
         backend = self.backend
-        if backend.fuses(
-            (requested_backend, network, function),
-            lambda: Job(requested_backend, network, [network], [], {}),
+        settings = requested_backend, network, function
+        if backend.refresh(
+            lambda: settings, lambda: Job(requested_backend, network, [network], [], {})
         ):
             if not (self._inputs and all(map(_fill, self._inputs, inputs))):
                 self._inputs = map_fields(_new_input, inputs)

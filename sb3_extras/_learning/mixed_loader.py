@@ -26,7 +26,6 @@ class MixedLoader(BatchLoader):
     """Set `share` before a draw. While the replay buffer is empty, all rows are demonstrations."""
 
     share = 1.0
-    n_draws = 0
 
     def __init__(
         self, actions: ActionFormat, demonstrations: UniformReplayBuffer, gives_masks: bool = True
@@ -44,6 +43,10 @@ class MixedLoader(BatchLoader):
     def __reduce__(self) -> tuple[Any, ...]:
         return MixedLoader, (self._actions, self.demonstrations, self.gives_masks)
 
+    def look_again(self) -> None:
+        self._shown.look_again()
+        self._replayed.look_again()
+
     def draw(
         self,
         buffer: ReplayBuffer,
@@ -52,7 +55,6 @@ class MixedLoader(BatchLoader):
         gamma: float,
         generator: np.random.Generator,
     ) -> None:
-        self.n_draws += 1
         size = whole_number("batch_size", size, 1)
         self._n_shown = demonstration_rows(self.share, size) if can_be_sampled(buffer) else size
         self._n_replayed, parts = size - self._n_shown, []
@@ -94,6 +96,7 @@ class MixedLoader(BatchLoader):
         replayed = [self._replayed.rewards_per_step(buffer)] if self._n_replayed else []
         return np.concatenate(shown + replayed)
 
-    def report_errors(self, buffer: ReplayBuffer, errors: np.ndarray) -> bool:
+    def report_errors(self, buffer: ReplayBuffer, errors: np.ndarray) -> None:
         """Demonstrations have no priorities."""
-        return not self._n_replayed or self._replayed.report_errors(buffer, errors[self._n_shown :])
+        if self._n_replayed:
+            self._replayed.report_errors(buffer, errors[self._n_shown :])

@@ -1,12 +1,14 @@
 """Decides when a policy's scales are fitted, and whether its weights are the user's."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
+from torch.optim import Optimizer
 
 from sb3_extras._learning import observation_scale, stored_rewards
 from sb3_extras._learning.batch import Batch, map_fields
@@ -47,13 +49,19 @@ class Scales:
         state.update(new | state)
         self._state = state
         self._is_reviewed = False
+        self.fits_values = False  # Whether the policy has a unit in use, or atoms.
         self._reads_batches: tuple[Any, bool] = (None, False)
 
-    def leave(self, policy: nn.Module, buffer: Any) -> None:
-        """For the end of training, after which the user may change anything."""
-        self._state["left"], self._is_reviewed = _fingerprint(policy, buffer), False
+    @contextlib.contextmanager
+    def training(self, policy: Callable[[], nn.Module], data: Callable[[], Any]) -> Iterator[None]:
+        """A later call on the same data goes on from this one. Otherwise its weights are kept."""
+        self._review(policy(), data(), is_untrained=False)
+        try:
+            yield
+        finally:
+            self._state["left"], self._is_reviewed = _fingerprint(policy(), data()), False
 
-    def review(self, policy: Any, buffer: Any, is_untrained: bool) -> None:
+    def _review(self, policy: Any, buffer: Any, is_untrained: bool) -> None:
         """Statistics move freely only under weights that are still being trained on their data."""
         left, self._is_reviewed = self._state["left"], True
         goes_on = buffer.size() > 0 if left is None else left == _fingerprint(policy, buffer)
@@ -69,11 +77,11 @@ class Scales:
                 scale.n_transitions.fill_(scale.UNKNOWN)
 
     def fit_observations(
-        self, policy: Any, observations: Any, buffer: Any, rate: Callable[[], float]
+        self, policy: Any, observations: Any, buffer: Any, optimizer: Callable[[], Optimizer]
     ) -> Undo:
         state = self._state
         if not (self._is_reviewed and state["has_fitted"]):
-            self.review(policy, buffer, is_untrained=not state["has_fitted"])
+            self._review(policy, buffer, is_untrained=not state["has_fitted"])
             state["has_fitted"] = True
         if not getattr(policy, "normalize_observations", False):
             return []
@@ -87,7 +95,7 @@ class Scales:
             self._snapshot(policy),
             observation_scale.UPDATES_PER_FIT - 1,
         )
-        pace = 1 - _kept(rate(), observation_scale.UPDATES_PER_FIT)
+        pace = 1 - _kept(optimizer(), observation_scale.UPDATES_PER_FIT)
         observation_scale.fit_preserving(policy, observations, horizon, pace)
         return undo
 
@@ -106,8 +114,16 @@ class Scales:
         return n_updates % UPDATES_PER_SURVEY == 0 and n_updates % _interval(buffer) == 0
 
     def fit_values(
-        self, policy: Any, batch: Batch, replay: Replay, fits_unit: bool, rate: float
+        self,
+        policy: Any,
+        batch: Batch,
+        replay: Replay,
+        is_on: bool,
+        optimizer: Callable[[], Optimizer],
     ) -> Undo:
+        """:param is_on: False holds the unit, and leaves only any atoms to fit."""
+        if (scale := getattr(policy, "reward_scale", None)) is None:  # The policy was replaced.
+            return []
         state, undo = self._state, self._snapshot(policy)
         buffers, env, gamma = replay
         evidence, largest = stored_rewards.survey(buffers, batch, state["drawn"], env, gamma)
@@ -117,8 +133,8 @@ class Scales:
             state["drawn"] = _NONE_DRAWN
         self._reads_batches = None, False  # Its `sample` may have been replaced.
         on_device = Batch(*map_fields(lambda each: each.to(policy.device, copy=True), batch))
-        kept = _kept(rate, _interval(buffers[0]))
-        ValueScale(policy, on_device, kept).fit(evidence, fits_unit)
+        kept = _kept(optimizer(), _interval(buffers[0]))
+        ValueScale(policy, on_device, kept).fit(evidence, bool(is_on and scale.is_in_use))
         return undo
 
     def _snapshot(self, policy: nn.Module) -> Undo:
@@ -137,8 +153,8 @@ def _interval(buffer: Any) -> int:
     return UPDATES_PER_SURVEY * (1 + buffer.size() * buffer.n_envs // _TRANSITIONS_PER_SURVEY)
 
 
-def _kept(rate: float, n_updates: int) -> float:
-    return math.exp(-_FORGETTING * rate * n_updates)
+def _kept(optimizer: Optimizer, n_updates: int) -> float:
+    return math.exp(-_FORGETTING * float(optimizer.param_groups[0]["lr"]) * n_updates)
 
 
 def _fingerprint(policy: nn.Module, buffer: Any) -> list[float]:

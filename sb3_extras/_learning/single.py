@@ -77,4 +77,5 @@ class SinglePredictor:
         """Hold the policy's lock: a tape has one place for its inputs and its results."""
         if (inference := self._inferences.get(kind := (noise is None, masks is None))) is None:
             inference = self._inferences[kind] = Inference(Backend("predict", announces=False))
+        inference.backend.look_again()
         return inference.run("auto", network, choose, _CPU, (batch, noise, masks))

@@ -100,7 +100,7 @@ def _clip(
         torch._foreach_clamp_max_(values, max_value)
         norm = _norm(values)
     if not (math.isfinite(loss) and norm < _LARGEST_NORM):
-        raise NotFinite(loss)
+        raise NotFinite.at(loss)
     if max_norm is not None and (scale := max_norm / (norm + 1e-6)) < 1:
         torch._foreach_mul_(values, scale)
     return before

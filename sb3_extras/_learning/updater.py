@@ -1,6 +1,7 @@
 """Runs an algorithm's one update: as it is written, or by replaying a recording of it."""
 
 import contextlib
+import enum
 import functools
 from collections.abc import Callable, Iterable
 
@@ -13,9 +14,26 @@ from sb3_extras._learning.batch import Batch, map_fields
 from sb3_extras._learning.randomness import OwnDropout
 from sb3_extras._spaces import by_key
 
+
+class Phase(enum.Flag):
+    """Which of the parts that may be delayed an update has."""
+
+    PLAIN = 0
+    ACTOR = enum.auto()
+    TARGET = enum.auto()
+    WHOLE = ACTOR | TARGET
+
+
+_TAPE_NAMES = {
+    Phase.WHOLE: "update",
+    Phase.ACTOR: "update without the target",
+    Phase.TARGET: "update without the actor",
+    Phase.PLAIN: "update without the actor and target",
+}
+
 Metrics = dict[str, Tensor]
-# From a batch, and the delayed parts to leave out, to each row's TD error and what to log.
-Update = Callable[[Batch, str], tuple[Tensor, Metrics]]
+# From a batch to each row's TD error, and what to log.
+Update = Callable[[Batch, Phase], tuple[Tensor, Metrics]]
 Logged = Iterable[tuple[str, float]]
 Outcome = tuple[np.ndarray, Logged]
 
@@ -35,19 +53,19 @@ class Updater:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._batch: Batch | None = None
-        self._metric_names: dict[str, tuple[str, ...]] = {}
+        self._metric_names: dict[Phase, tuple[str, ...]] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         return Updater, (self._backend,)
 
     def _call(
-        self, update: Update, batch: Batch, skipped: str, generator: np.random.Generator
+        self, update: Update, batch: Batch, phase: Phase, generator: np.random.Generator
     ) -> list[Tensor]:
         with OwnDropout(generator) if self._backend.has_dropout else contextlib.nullcontext():
-            errors, metrics = update(batch, skipped)
+            errors, metrics = update(batch, phase)
         if errors.numel() != len(batch.rewards):
             raise ValueError(f"td_loss must give one TD error per row, not {tuple(errors.shape)}")
-        self._metric_names[skipped] = tuple(f"train/{name}" for name in metrics)
+        self._metric_names[phase] = tuple(f"train/{name}" for name in metrics)
         with torch.no_grad():
             values = [value.reshape(()) if value.ndim else value for value in metrics.values()]
             return [errors.detach().reshape(-1).float(), torch.stack(values)]
@@ -56,14 +74,14 @@ class Updater:
         self,
         update: Update,
         batch: Batch,
-        skipped: str,
+        phase: Phase,
         generator: np.random.Generator,
         device: torch.device,
     ) -> Outcome:
         # Torch aligns its own memory alike in every run. A product's last bit can depend on that.
         own = Batch(*map_fields(lambda tensor: tensor.to(device, copy=True), batch))
-        errors, values = self._call(update, own, skipped, generator)
-        return errors.cpu().numpy(), zip(self._metric_names[skipped], values.tolist(), strict=True)
+        errors, values = self._call(update, own, phase, generator)
+        return errors.cpu().numpy(), zip(self._metric_names[phase], values.tolist(), strict=True)
 
     def _follow(self, batch: Batch) -> None:
         """The tapes serve a new batch too, if its tensors lie as the last one's did."""
@@ -74,13 +92,13 @@ class Updater:
             self._backend.replace_inputs([*zip(_tensors_of(old), _tensors_of(batch), strict=True)])
 
     def by_tape(
-        self, update: Update, batch: Batch, skipped: str, generator: np.random.Generator
+        self, update: Update, batch: Batch, phase: Phase, generator: np.random.Generator
     ) -> Outcome | None:
         """None says that it could not be recorded."""
-        backend, key = self._backend, f"update without the {skipped}" if skipped else "update"
+        backend, key = self._backend, _TAPE_NAMES[phase]
         if batch is not self._batch:
             self._follow(batch)
-        outputs = backend.run(key, functools.partial(self._call, update, batch, skipped, generator))
+        outputs = backend.run(key, functools.partial(self._call, update, batch, phase, generator))
         if outputs is None:
             return None
-        return outputs[0], zip(self._metric_names[skipped], outputs[1].tolist(), strict=True)
+        return outputs[0], zip(self._metric_names[phase], outputs[1].tolist(), strict=True)

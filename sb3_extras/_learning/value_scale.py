@@ -38,7 +38,7 @@ class ValueScale:
     def __init__(self, policy: nn.Module, batch: Batch, kept: float) -> None:
         self._policy: Any = policy
         self._batch, self._kept = batch, kept
-        self._scale = self._policy.reward_scale
+        self._scale: Any = self._policy.reward_scale
         self._has_values = bool(self._scale.n_transitions.item())
 
     def fit(self, evidence: Evidence, fits_unit: bool) -> None:

@@ -35,7 +35,7 @@ class InputLayer(NamedTuple):
         weight, columns = self.linear.weight, self.columns[key]
         offset = (weight[:, columns].cpu().double() @ shift).to(weight)
         if self.norm is None:
-            self.linear.bias += offset
+            self.linear.bias.add_(offset)
         else:
             self.norm.mean -= offset
         for each in self.linear.parameters():
@@ -62,13 +62,15 @@ def input_layers(network: BaseModel, keys: list[Any]) -> list[InputLayer] | None
 
 def _flattened_columns(network: BaseModel) -> dict[Any, slice]:
     extractor: Any = network.features_extractor
+    parts: dict[Any, Any]
     if type(extractor) is FlattenExtractor:
         parts = {None: extractor.flatten}
     elif type(extractor) in (CombinedExtractor, CombinedFrames, CombinedAllFrames):
         parts = dict(extractor.extractors.items())
     else:
         return {}
-    columns, start = {}, 0
+    columns: dict[Any, slice] = {}
+    start = 0
     for key, part in parts.items():
         if type(part) is nn.Flatten:
             width = spaces.flatdim(by_key(network.observation_space)[key])
@@ -89,7 +91,7 @@ class Head(NamedTuple):
     @torch.no_grad()
     def multiply(self, factor: float) -> None:
         for parameter in self.linear.parameters():
-            parameter *= factor
+            parameter.mul_(factor)
 
     @torch.no_grad()
     def move_atoms(self, log_shares: Tensor, is_alone: bool, is_offset: bool) -> None:
@@ -110,9 +112,9 @@ class Head(NamedTuple):
         if is_offset:
             offsets = log_shares.logsumexp(dim=1).repeat(layer.out_features // count)
             if layer.bias is None:  # A table: each one-hot input carries the bias.
-                layer.weight += offsets[:, None].to(layer.weight)
+                layer.weight.add_(offsets[:, None].to(layer.weight))
             else:
-                layer.bias += offsets.to(layer.bias)
+                layer.bias.add_(offsets.to(layer.bias))
         if not is_alone or layer.bias is None:
             return
         # Least squares on the batch takes up most of the rest.
@@ -122,8 +124,8 @@ class Head(NamedTuple):
         gram = (inputs - centre).T @ (inputs - centre)
         gram.diagonal().add_(_RIDGE * gram.trace() + 1e-12)
         change = torch.linalg.solve(gram, (inputs - centre).T @ misses)
-        layer.weight += change.T.to(layer.weight)
-        layer.bias += (misses.mean(dim=0) - centre @ change).to(layer.bias)
+        layer.weight.add_(change.T.to(layer.weight))
+        layer.bias.add_((misses.mean(dim=0) - centre @ change).to(layer.bias))
 
 
 def atom_shares(old: Tensor, new: Tensor) -> Tensor:

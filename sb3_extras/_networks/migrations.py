@@ -8,6 +8,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
 _FORMER_CLIP = 5.0
+UNKNOWN = 2**62  # How many transitions lie behind values that were learned elsewhere.
 
 
 class NormalizedExtractor(BaseFeaturesExtractor):
@@ -64,7 +65,7 @@ def convert_reward_moments(policy: nn.Module, state: dict[str, Any], prefix: str
     for name, module in policy.named_modules(prefix=prefix[:-1], remove_duplicate=False):
         if module is policy.reward_scale:
             state[f"{name}.unit"] = torch.tensor(unit)
-            state[f"{name}.n_transitions"] = torch.tensor(module.UNKNOWN)
+            state[f"{name}.n_transitions"] = torch.tensor(UNKNOWN)
 
 
 def fill_if_absent(scale: nn.Module, state: dict[str, Any], prefix: str) -> None:

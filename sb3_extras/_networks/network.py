@@ -99,7 +99,7 @@ def _is_policy(module: nn.Module) -> bool:
 def checksum(network: nn.Module) -> int:
     total = 0
     for parameter in network.parameters():
-        total = zlib.crc32(parameter.detach().float().cpu().contiguous().numpy(), total)
+        total = zlib.crc32(parameter.detach().float().cpu().contiguous().numpy().data, total)
     return total
 
 

@@ -1,10 +1,13 @@
-"""From a model's arguments, or its file, to the arguments of its policy."""
+"""From a model's arguments, or its file, to its policy."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import get_parameters_by_name
 from torch import nn
 
 from sb3_extras._checks import checked_net_arch
@@ -12,7 +15,11 @@ from sb3_extras._networks import migrations
 from sb3_extras._networks.images import FrameCNN, extractor_for
 from sb3_extras._networks.network import ValueNetwork, mark_initial, networks_of
 from sb3_extras._networks.policy import ExtrasPolicy, keys_to_normalize
+from sb3_extras._spaces import ActionFormat, by_key, has_start
 from sb3_extras._tape.support import is_known
+
+# Above this many parameters, targets included, a GPU is likely to beat one core.
+_LARGEST_FOR_CPU = 2_000_000
 
 
 def _has_usual_form(net_arch: Any) -> bool:
@@ -23,10 +30,63 @@ def _has_usual_form(net_arch: Any) -> bool:
     )
 
 
-def policy_options(
+class Built(NamedTuple):
+    policy: Any
+    architecture: dict[str, Any]  # What a model's file must say of the networks' shapes.
+    fits_values: bool  # Whether it has a reward scale in use, or atoms.
+
+
+def build_policy(
+    policy_class: type,
+    arguments: tuple[spaces.Space, spaces.Space, Schedule],
+    given: dict[str, Any],
+    as_built: dict[str, Any],
+    settings: dict[str, Any],
+    env_normalizes: bool,
+) -> Built:
+    """:param given: the model's `policy_kwargs`.
+    :param as_built: the `architecture` in a loaded model's file.
+    """
+    wanted, known = settings["normalize_observations"], as_built.get("normalize_observations")
+    normalize = _should_normalize(wanted, known, policy_class, arguments[0], env_normalizes, given)
+    options = _policy_options(policy_class, given, as_built, normalize)
+    policy = policy_class(*arguments, **options)
+    is_ours = isinstance(policy, ExtrasPolicy)
+    if not is_ours and (ActionFormat(arguments[1]).rounds or has_start(arguments[0])):
+        raise ValueError(
+            "A Box of integer actions, and discrete observations that do not start at 0, need one "
+            "of sb3_extras' policies, or a subclass"
+        )
+    fits_values = _use_reward_scale(settings["normalize_rewards"], policy)
+    fits_values |= hasattr(policy, "atoms")
+    if normalize or fits_values:
+        _mark_random_networks(policy, lambda: policy_class(*arguments, **options))
+    return Built(policy, policy._architecture() if is_ours else as_built, fits_values)
+
+
+def batch_norm_statistics(policy: nn.Module, names: tuple[str, ...]) -> dict[str, list[Any]]:
+    """By the stock peer's names, for a `train` or `_on_step` that was copied from it."""
+    followed = [name for name in names if f"{name}_target" in names]
+    return {
+        f"{name + '_' if len(followed) > 1 else ''}batch_norm_stats{suffix}": (
+            get_parameters_by_name(getattr(policy, name + suffix), ["running_"])
+        )
+        for name in followed
+        for suffix in ("", "_target")
+    }
+
+
+def suits_cpu(policy: Any) -> bool:
+    """Convolutions and large products gain from a GPU, even where they could be fused."""
+    has_image = any(map(is_image_space, by_key(policy.observation_space).values()))
+    parameters = [*policy.parameters()]
+    is_small = sum(parameter.numel() for parameter in parameters) < _LARGEST_FOR_CPU
+    return is_small and not has_image and all(parameter.ndim <= 2 for parameter in parameters)
+
+
+def _policy_options(
     policy_class: type, given: dict[str, Any], as_built: dict[str, Any], normalize: bool
 ) -> dict[str, Any]:
-    """:param as_built: what a loaded model's file says of the networks' shapes."""
     if "normalize_observations" in given:
         raise ValueError("Pass normalize_observations to the model, not in policy_kwargs")
     # A user's subclass passes values of its own, which must not be given twice.
@@ -47,7 +107,7 @@ def _has_unit_scale(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Box) and space.low.min() >= -1 and space.high.max() <= 1
 
 
-def should_normalize(
+def _should_normalize(
     wanted: bool | str,
     as_built: bool | None,
     policy_class: type,
@@ -55,7 +115,6 @@ def should_normalize(
     done_by_env: bool,
     given: dict[str, Any],
 ) -> bool:
-    """:param given: the model's `policy_kwargs`."""
     if as_built is not None:
         if wanted not in ("auto", as_built):
             raise ValueError("normalize_observations cannot change: the networks depend on it")
@@ -71,7 +130,7 @@ def should_normalize(
     return bool(wanted)
 
 
-def use_reward_scale(wanted: bool | str, policy: nn.Module) -> bool:
+def _use_reward_scale(wanted: bool | str, policy: nn.Module) -> bool:
     """Returns whether it is in use, which takes critics that can multiply by it."""
     critics = [each for name, each in policy.named_children() if name in ("critic", "q_net")]
     is_possible = isinstance(policy, ExtrasPolicy) and all(
@@ -85,7 +144,7 @@ def use_reward_scale(wanted: bool | str, policy: nn.Module) -> bool:
     return is_possible and bool(wanted)
 
 
-def mark_random_networks(policy: nn.Module, build: Callable[[], nn.Module]) -> None:
+def _mark_random_networks(policy: nn.Module, build: Callable[[], nn.Module]) -> None:
     """The user's code may build a network with pretrained weights, or with a table to look up.
 
     Weights that come out the same when it is built once more are not random.

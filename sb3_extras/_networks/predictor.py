@@ -145,3 +145,9 @@ class Predictor(BasePolicy):
         if batched:
             return chosen, state
         return (chosen[0] if actions.mixed else chosen.squeeze(axis=0)), state
+
+
+def note_masks(policy: Any, masks: np.ndarray | torch.Tensor) -> None:
+    """For masks that training uses."""
+    if not (getattr(policy, "trained_with_masks", False) or masks.all()):
+        policy.trained_with_masks = True

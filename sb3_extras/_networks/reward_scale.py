@@ -20,7 +20,7 @@ class OnCpu(nn.Module):
 class RewardScale(OnCpu):
     """A critic's last layer gives its values in multiples of `unit`."""
 
-    UNKNOWN = 2**62  # For `n_transitions`, where the values were learned elsewhere.
+    UNKNOWN = migrations.UNKNOWN
 
     unit: Tensor
     n_transitions: Tensor  # Behind the unit and any atoms. At 0, no value means anything yet.
@@ -42,3 +42,17 @@ class RewardScale(OnCpu):
         super()._load_from_state_dict(state_dict, prefix, *args)
         if self.unit.item() != 1:
             self.is_in_use = True
+
+
+def value_unit(policy: nn.Module) -> Tensor | float:
+    """A loss is divided by it before a step, so that clips and Adam's eps mean the same."""
+    scale = policy._modules.get("reward_scale") or getattr(policy, "reward_scale", None)
+    return scale.unit if scale is not None and scale.is_in_use else 1.0  # type: ignore[return-value]
+
+
+def without_unit(value: Tensor, policy: nn.Module, power: int = 1) -> Tensor:
+    """:param power: of the rewards' unit, in which `value` is."""
+    unit = value_unit(policy)
+    for _ in range(power if isinstance(unit, Tensor) else 0):
+        value = value / unit  # Its square need not be within float32's range.
+    return value

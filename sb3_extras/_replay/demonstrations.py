@@ -8,7 +8,8 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extras._replay.logged_fields import FLAG, NUMBER, Field, parts_of
-from sb3_extras._replay.logged_sources import MASKS, Run, Source
+from sb3_extras._replay.logged_sources import MASKS, Run, Source, from_buffer
+from sb3_extras._replay.logged_units import check_units
 from sb3_extras._replay.observations import SharedFrames
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._spaces import ActionFormat, by_key, stored_space
@@ -140,3 +141,32 @@ def _running_returns(buffer: UniformReplayBuffer, start: int, gamma: float) -> I
         yield (total := gamma * total + reward)
         if is_end:
             total = 0.0
+
+
+def extended(
+    old: UniformReplayBuffer | None,
+    new: Source,
+    observation_space: spaces.Space,
+    action_space: spaces.Space,
+    env_has_masks: bool | None,
+    is_scaled: bool,
+) -> UniformReplayBuffer:
+    """:param is_scaled: by a `VecNormalize`, which gives images other bounds than a log has."""
+    if not new.size:
+        raise ValueError("The demonstrations hold no transition")
+    check_units("action_space", new.action_space, action_space)
+    check_units("observation_space", new.observation_space, observation_space, is_scaled)
+    sources = [new] if old is None else [from_buffer(old, old.action_space), new]
+    stored = store(sources, observation_space, action_space, env_has_masks is not False)
+    require_masks(stored if env_has_masks else None)
+    return stored
+
+
+def require_masks(stored: UniformReplayBuffer | None) -> None:
+    """For an env that has them."""
+    if stored is not None and not stored.illegal.size:
+        raise ValueError(
+            "The env has action masks, so the demonstrations need action_masks and "
+            'next_action_masks, or in Minari info["action_mask"]. Otherwise their targets would '
+            "count on illegal actions."
+        )

@@ -1,25 +1,26 @@
 """From a model's arguments to its replay buffer, new or loaded."""
 
-import math
 import warnings
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_extras._checks import check_choice, check_number, refuse_unused
+from sb3_extras._checks import refuse_unused
 from sb3_extras._replay.episodes import end_episodes
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._replay.transfer import capacity_for, transfer
 from sb3_extras._replay.uniform import UniformReplayBuffer
-from sb3_extras._spaces import paths_of, stored_space
+from sb3_extras._spaces import ActionFormat, paths_of, stored_space
 
 _OURS = (UniformReplayBuffer, PrioritizedReplayBuffer)
 _PLAIN = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
 DEFAULT_BETA = 0.4
+_SCRATCH_STEPS = 4
 _PROPORTIONAL = {"alpha": 0.6, "beta": DEFAULT_BETA, "eps": 1e-6, "floor": 0.0}
 _LAP = {"alpha": 0.4, "beta": 0.0, "eps": 0.0, "floor": 1.0}
 
@@ -44,21 +45,18 @@ class ReplaySettings(NamedTuple):
     replay_recency: float
 
 
-def buffer_type(settings: ReplaySettings) -> type:
+def buffer_type(settings: ReplaySettings, present: object = None) -> type:
+    if present is not None:
+        return type(present)
     default = PrioritizedReplayBuffer if settings.prioritized_replay else UniformReplayBuffer
     return settings.replay_buffer_class or default
 
 
 def check_arguments(settings: ReplaySettings) -> None:
-    check_choice("prioritized_replay", settings.prioritized_replay, (True, False, "lap"))
-    check_number("replay_recency", settings.replay_recency)
     given = {
         f"priority_{name}": getattr(settings, f"priority_{name}")
         for name in ("alpha", "beta", "eps")
     }
-    for name, value in given.items():
-        if value is not None:
-            check_number(name, value, high=math.inf if name == "priority_eps" else 1)
     if settings.prioritized_replay == "lap":
         del given["priority_alpha"]
         refuse_unused("LAP has no importance weights and a fixed floor", **given)
@@ -113,6 +111,25 @@ def new_buffer(settings: ReplaySettings, size: int) -> Any:
     return _with_recency(settings, buffer)
 
 
+def scratch_buffer(settings: ReplaySettings, observation: Any, masks: Any, has_gaps: bool) -> Any:
+    """A few made-up steps, whose sampling needs the kernels that real ones will."""
+    n_envs, zeros = settings.n_envs, np.zeros(settings.n_envs, np.float32)
+    settings = settings._replace(
+        replay_buffer_class=None, replay_buffer_kwargs={}, replay_recency=0
+    )
+    buffer = new_buffer(settings, _SCRATCH_STEPS * n_envs)
+    space = ActionFormat(settings.action_space)
+    actions = space.uniform(np.random.default_rng(0), n_envs, masks)
+    actions = space.to_env(actions) if space.discrete else actions
+    for _ in range(_SCRATCH_STEPS - 1):
+        buffer.add(observation, observation, actions, zeros, zeros, [{}] * n_envs)
+        if masks is not None:
+            buffer._mask_latest(masks, masks, np.ones(n_envs, bool))
+    if masks is not None or has_gaps:
+        buffer._discard_latest(np.arange(n_envs))
+    return buffer
+
+
 def _with_recency(settings: ReplaySettings, buffer: Any) -> Any:
     """A subclass's own `train` samples the buffer as it finds it."""
     if isinstance(buffer, UniformReplayBuffer):
@@ -161,6 +178,16 @@ def adopt(settings: ReplaySettings, loaded: Any, truncate_last_trajectory: bool)
         end_episodes(loaded)
     loaded.device = settings.device
     return _with_recency(settings, loaded)
+
+
+def follow_settings(changed: dict[str, Any], buffer: object) -> None:
+    """For those that were assigned to a live model. Our own buffers are told before each burst."""
+    for name, value in changed.items():
+        needs_ours = (name == "n_steps" and value > 1) or (name == "replay_recency" and value)
+        if isinstance(buffer, NStepReplayBuffer) and name in ("n_steps", "gamma"):
+            setattr(buffer, name, value)
+        elif needs_ours and not isinstance(buffer, UniformReplayBuffer | None):
+            raise ValueError(f"{name}={value} is not possible with a {type(buffer).__name__}")
 
 
 def follow_env(settings: ReplaySettings, buffer: Any) -> None:

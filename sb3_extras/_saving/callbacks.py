@@ -47,6 +47,13 @@ def all_in(callback: Any) -> Iterator[BaseCallback]:
             yield from all_in([getattr(callback, "callback_on_new_best", None), callback.callback])
 
 
+def uncount_steps(callback: BaseCallback, count: int) -> None:
+    """A progress bar counts every env in every step, also those that were only reset."""
+    for each in all_in(callback) if count else ():
+        if isinstance(each, sb3.ProgressBarCallback):
+            each.pbar.n -= count
+
+
 def _with_progress(callback: Any) -> list[tuple[type, Any]]:
     return [
         (kind, each) for each in all_in(callback) for kind in _PROGRESS if isinstance(each, kind)

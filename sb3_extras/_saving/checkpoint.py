@@ -17,8 +17,9 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 
 from sb3_extras._acting import env_state
 from sb3_extras._checks import whole_number
+from sb3_extras._generators import global_generators
 from sb3_extras._glossary import documented
-from sb3_extras._saving import callbacks, checkpoint_file, model_file
+from sb3_extras._saving import callbacks, checkpoint_file
 from sb3_extras._saving.checkpoint_file import FILE_NAME, Run, RunPosition
 from sb3_extras._saving.signals import signals_held
 
@@ -159,7 +160,7 @@ class ResumableCheckpoint(BaseCallback):
             log_interval=self.locals["log_interval"],
             log_folder=self.logger.dir and os.path.abspath(self.logger.dir),
             log_formats=[_LOG_FORMATS.get(type(each)) for each in self.logger.output_formats],
-            global_generators=model_file.global_generators(),
+            global_generators=global_generators(),
             holds=self._learner.held_actions(),
             env=env_state.capture(self.training_env),
             callbacks=callbacks.capture(self._all_callbacks),

@@ -14,6 +14,12 @@ LOADS_INTO = {"DQN": "PERDQN", "TD3": "DelayedTD3", "DDPG": "OUDDPG"}
 _STOCK_BUFFERS = "stable_baselines3.common.buffers"
 # They stayed in a stock model that an older release loaded and saved again.
 _STOCK_ATTRIBUTES = frozenset(("batch_norm_stats", "actor_batch_norm_stats"))
+_OF_DIAGNOSTICS = {
+    "_noticed": "noticed",
+    "_next_diagnosis": "next_update",
+    "_updates_before_steps": "updates_before_steps",
+    "_has_checked_rewards": "saw_rewards",
+}
 _NOISE_TYPE = "<class 'sb3_extras._common.exploration.CorrelatedNoise'>"
 
 
@@ -22,7 +28,22 @@ def attributes_for(header: dict[str, Any]) -> dict[str, Any]:
     values = _for_stock(header) if model_file.algorithm_of(header) in LOADS_INTO else {}
     if _is_before_scales(header) and "normalize_rewards" not in header:
         values["normalize_rewards"] = False
+    if "_saved_by" in header and header.get("_n_updates") and "_trained_with_masks" not in header:
+        values["_trained_with_masks"] = None  # It used any env's masks, and does not say.
     return values
+
+
+def after_load(attributes: dict[str, Any], header: dict[str, Any]) -> None:
+    """:param attributes: those of the model, which are changed in place."""
+    _settle_statistics(attributes["policy"], header)
+    is_stock = attributes["_began_as_stock"] = _began_as_stock(header)
+    # In a stock model the raw observation lags by a step, so it differs in any case.
+    if attributes.get("_had_vec_normalize") is None and not is_stock:
+        observations = attributes["_last_original_obs"], attributes["_last_obs"]
+        attributes["_had_vec_normalize"] = _shows_normalization(*observations)
+    for old, new in _OF_DIAGNOSTICS.items():
+        if old in attributes:
+            attributes["_diagnostics_state"][new] = attributes.pop(old)
 
 
 def _is_before_scales(header: dict[str, Any]) -> bool:
@@ -61,12 +82,12 @@ def noises_in(header: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def began_as_stock(header: dict[str, Any]) -> bool:
+def _began_as_stock(header: dict[str, Any]) -> bool:
     seems_so = "_saved_by" not in header or not _STOCK_ATTRIBUTES.isdisjoint(header)
     return header.get("_began_as_stock", seems_so)
 
 
-def settle_statistics(policy: nn.Module, header: dict[str, Any]) -> None:
+def _settle_statistics(policy: nn.Module, header: dict[str, Any]) -> None:
     """Older models counted only what they collected, so maybe nothing of what they learned.
 
     The next batches would then replace the statistics under the trained networks.
@@ -76,7 +97,7 @@ def settle_statistics(policy: nn.Module, header: dict[str, Any]) -> None:
             module.count.fill_(header.get("_n_updates", 0))
 
 
-def shows_normalization(raw: Any, seen: Any) -> bool | None:
+def _shows_normalization(raw: Any, seen: Any) -> bool | None:
     """Older files do not say, but hold the last observation both raw and as the networks saw it."""
     if raw is None or seen is None:
         return None

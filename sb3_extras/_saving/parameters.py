@@ -4,12 +4,38 @@ import copy
 from typing import Any
 
 import torch
+from stable_baselines3.common.save_util import load_from_zip_file
+
+from sb3_extras._saving import migrations, model_file
+from sb3_extras._saving.files import reading
 
 _IMPLEMENTATION_FLAGS = ("fused", "foreach", "capturable")
 
 
 class OtherNetworks(ValueError, RuntimeError):
     """Programs for SB3 expect torch's `RuntimeError` here."""
+
+
+def read(source: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Copies of the parameters in a dict or a model's file, and that file's header."""
+    if isinstance(source, dict):
+        return copy.deepcopy(source), {}
+    with reading(source, "zip") as file:
+        header = model_file.read_header(file, source, may_lack_data=True)
+        _, values, _ = load_from_zip_file(file, load_data=False, device="cpu")
+    migrations.convert_parameters(values, header)
+    return values, header
+
+
+def check_names(parts: dict[str, Any], needed: list[str] | None) -> None:
+    """:param parts: the model's, by the parameters' names. None where it has no such part."""
+    for name in (name for name, part in parts.items() if part is None):
+        raise ValueError(f"Key {name} is an invalid object name.")
+    if needed is not None and parts.keys() != {*needed}:
+        raise ValueError(
+            f"Names of parameters do not match agents' parameters: expected { {*needed} }, got "
+            f"{ {*parts} }. For some of them, pass exact_match=False."
+        )
 
 
 def keep_own_flags(parameters: dict[str, Any], parts: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ import torch
 from stable_baselines3.common.buffers import BaseBuffer
 
 from sb3_extras._saving import model_file, plain_pickle
+from sb3_extras._saving.files import Target, reading
 from sb3_extras._saving.plain_pickle import UnknownPart, is_library_part
 
 # The schedules are made anew from the settings. The folder is one on the sender's machine.
@@ -61,6 +62,14 @@ def check_tensors(file: BinaryIO, name: object) -> None:
                     f"{name} cannot be opened with weights_only=True: its {member} is damaged, "
                     "or holds more than tensors and plain values."
                 ) from error
+
+
+def open_buffer(path: Target, kind: type | None, is_trusted: bool) -> object:
+    """:param kind: the model's class of buffer. One of the user's may hold anything."""
+    with reading(path, "pkl") as file:
+        if is_trusted or not (kind is None or is_library_part(kind)):
+            return pickle.load(file)
+        return read_buffer(file, path, "pass trusted=True")
 
 
 def read_buffer(file: BinaryIO, name: object, remedy: str) -> object:

@@ -29,10 +29,9 @@ _settings_of = itemgetter("lr", "betas", "eps", "weight_decay", "decoupled_weigh
 class NotFinite(ArithmeticError):
     """Stops an update before the optimizer's step."""
 
-    def __init__(self, loss: float) -> None:
-        super().__init__(
-            "a gradient is not finite" if math.isfinite(loss) else f"the loss is {loss}"
-        )
+    @classmethod
+    def at(cls, loss: float) -> "NotFinite":
+        return cls("a gradient is not finite" if math.isfinite(loss) else f"the loss is {loss}")
 
 
 def parameters_of(optimizer: Optimizer) -> list[Tensor]:
@@ -114,7 +113,7 @@ def _lower(
         clipping.loss, value = places.address(step.inputs[0]), places.tensor(step.inputs[0])
 
         def refuse() -> None:
-            raise NotFinite(value.item())
+            raise NotFinite.at(value.item())
 
         return Plan(Call(kernels.clip, clipping), refuse)
 

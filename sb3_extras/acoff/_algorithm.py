@@ -1,60 +1,75 @@
 """An off-policy actor-critic with a score-function actor and a baseline."""
 
+import functools
 import math
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import scipy  # It imports `special`, which is slow, on first use.
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
+from torch import Tensor
+from torch.nn import functional
+from typing_extensions import Unpack
 
-from sb3_extras._base.algorithm import explaining_keywords
-from sb3_extras._base.presets import taking_presets
-from sb3_extras._checks import (
-    Clip,
-    Rate,
-    check_choice,
-    check_number,
-    number_after_auto,
-    refuse_unused,
-    whole_number,
-)
+from sb3_extras._base.actor_critic import ActorCritic
+from sb3_extras._base.constructor import constructor
+from sb3_extras._checks import Rate, check_number
+from sb3_extras._generators import global_generators_seeded
 from sb3_extras._glossary import documented
-from sb3_extras._learning.batch import Batch
+from sb3_extras._learning.batch import Batch, map_fields
 from sb3_extras._learning.batch_loader import Noise
-from sb3_extras._networks.layers import submodule
+from sb3_extras._learning.bootstrap import taken_and_next
+from sb3_extras._learning.imitation import amounts_loss, likelihood_loss, unsquashed
+from sb3_extras._learning.losses import (
+    categorical_losses,
+    categorical_target,
+    critic_losses,
+    lowest_of,
+    td_target,
+)
+from sb3_extras._learning.steps import live
+from sb3_extras._learning.updater import Metrics, Phase
+from sb3_extras._networks.layers import modes_kept, submodule
+from sb3_extras._networks.reward_scale import value_unit, without_unit
+from sb3_extras.acoff import _losses as losses
 from sb3_extras.acoff._analysis import ActorAnalysis as ActorAnalysis  # Pickles name it here.
-from sb3_extras.acoff._analysis import Analysis
-from sb3_extras.acoff._networks import drawn_actions, torch_noise
+from sb3_extras.acoff._analysis import analyze, check_sizes
+from sb3_extras.acoff._distributions import Distribution
+from sb3_extras.acoff._networks import drawn_actions
+from sb3_extras.acoff._noise import for_acting, for_updates, torch_noise
+from sb3_extras.acoff._options import STOCK_OPTIONS, Options, check_together, initial_ent_coef
 from sb3_extras.acoff._presets import strong
 from sb3_extras.acoff.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
+_DISCRETE_ENTROPY_SHARE = 0.5
+_PHASES = [[Phase.PLAIN, Phase.TARGET], [Phase.ACTOR, Phase.WHOLE]]
+
+
+class _Evaluation(NamedTuple):
+    """The first critic's view of the actions that the actor draws at a batch's states."""
+
+    batch: Batch
+    distribution: Distribution
+    draws: Tensor
+    shares: Tensor  # Each draw's share in its state's mean.
+    expected: Tensor  # That mean of Q.
+    baseline: Tensor
+    advantages: Tensor  # These two are in the unit of the reward scale, or standardised.
+    advantage_std: Tensor
+    entropy: Tensor
+    ent_coef: Tensor
+
 
 @documented
-class ACOff(Analysis):
+class ACOff(ActorCritic):
     """An actor-critic for Box, Discrete, MultiDiscrete and MultiBinary actions, and any mix.
 
     Its arguments begin with those of SB3's `SAC`, in the same order.
-
-    :param qf_learning_rate: the rate of the critics and the baseline. None follows the actor's.
-    :param log_std_learning_rate: the rate of the log std's free part. None follows the actor's.
-    :param baseline: "value" for a learned V, "mean" for the mean of a state's actions, or None.
-    :param normalize_advantage: whether advantages are standardised over the batch.
-    :param n_action_samples: actions drawn per replayed state, or "all" for Discrete.
-    :param noise_correlation: the lag-1 correlation of the noise from which actions are drawn.
-    :param saturation_penalty: keeps every legal choice likely enough to be tried, and to recover.
-    :param action_noise: one of SB3's, added to Box actions while collecting.
-    :param ent_coef: the entropy's weight: a number, or tuned from 0.1 ("auto") or as in "auto_0.5".
-    :param target_update_interval: updates between moves of the critics' targets.
-    :param target_entropy: what a tuned weight aims at. "auto" is -1 for each entry of a Box,
-        plus half of the most that the choices allow.
-    :param use_sde: SAC's gSDE, which is refused. `noise_correlation` takes its place.
-    :param sde_sample_freq: likewise.
-    :param use_sde_at_warmup: likewise.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -72,8 +87,12 @@ class ACOff(Analysis):
     _aliases = ("actor", "critic", "critic_target", "value_net", "log_ent_coef")
     _usual_tau = 0.01
 
-    @explaining_keywords
-    @taking_presets
+    log_ent_coef: Tensor
+    ent_coef: Any
+    _evaluation: _Evaluation | None = None  # Within an update, so that it is made only once.
+    _n_analyses = 0
+
+    @constructor(Options, **STOCK_OPTIONS)
     def __init__(
         self,
         policy: str | type[BasePolicy],
@@ -104,92 +123,8 @@ class ACOff(Analysis):
         seed: int | None = None,
         device: torch.device | str = "auto",
         _init_setup_model: bool = True,
-        *,
-        preset: str | None = None,
-        backend: str = "auto",
-        prioritized_replay: bool | str = False,
-        priority_alpha: float | None = None,
-        priority_beta: float | None = None,
-        priority_eps: float | None = None,
-        action_repeat: int = 1,
-        random_steps: int | None = None,
-        random_repeat: int | None = None,
-        normalize_observations: bool | str = "auto",
-        normalize_rewards: bool | str = "auto",
-        max_grad_norm: Clip = None,
-        max_grad_value: Clip = None,
-        demonstration_share: float = 0.5,
-        bc_coef: float = 1.0,
-        learning_rate_decay: float = 0.0,
-        replay_recency: float = 0.0,
-        random_episodes: int = 0,
-        qf_learning_rate: Rate | None = None,
-        log_std_learning_rate: Rate | None = None,
-        baseline: str | None = "value",
-        normalize_advantage: bool = True,
-        n_action_samples: int | str = 8,
-        noise_correlation: float = 0.0,
-        policy_delay: int = 1,
-        cautious_actor: bool = False,
-        target_networks: bool = True,
-        saturation_penalty: float = 0.0,
-    ) -> None:
-        super().__init__(
-            policy,
-            env,
-            learning_rate=learning_rate,
-            buffer_size=buffer_size,
-            learning_starts=learning_starts,
-            batch_size=batch_size,
-            tau=tau,
-            gamma=gamma,
-            train_freq=train_freq,
-            gradient_steps=gradient_steps,
-            action_noise=action_noise,
-            replay_buffer_class=replay_buffer_class,
-            replay_buffer_kwargs=replay_buffer_kwargs,
-            optimize_memory_usage=optimize_memory_usage,
-            n_steps=n_steps,
-            use_sde=use_sde,
-            sde_sample_freq=sde_sample_freq,
-            use_sde_at_warmup=use_sde_at_warmup,
-            stats_window_size=stats_window_size,
-            tensorboard_log=tensorboard_log,
-            policy_kwargs=policy_kwargs,
-            verbose=verbose,
-            seed=seed,
-            device=device,
-            backend=backend,
-            prioritized_replay=prioritized_replay,
-            priority_alpha=priority_alpha,
-            priority_beta=priority_beta,
-            priority_eps=priority_eps,
-            action_repeat=action_repeat,
-            random_steps=random_steps,
-            random_repeat=random_repeat,
-            normalize_observations=normalize_observations,
-            normalize_rewards=normalize_rewards,
-            max_grad_norm=max_grad_norm,
-            max_grad_value=max_grad_value,
-            demonstration_share=demonstration_share,
-            bc_coef=bc_coef,
-            learning_rate_decay=learning_rate_decay,
-            replay_recency=replay_recency,
-            random_episodes=random_episodes,
-        )
-        self.ent_coef = ent_coef
-        self.target_update_interval = target_update_interval
-        self.target_entropy = target_entropy
-        self.qf_learning_rate = qf_learning_rate
-        self.log_std_learning_rate = log_std_learning_rate
-        self.baseline = baseline
-        self.normalize_advantage = normalize_advantage
-        self.n_action_samples = n_action_samples
-        self.noise_correlation = noise_correlation
-        self.policy_delay, self.cautious_actor = policy_delay, cautious_actor
-        self.target_networks, self.saturation_penalty = target_networks, saturation_penalty
-        if _init_setup_model:
-            self._setup_new_model()
+        **options: Unpack[Options],
+    ) -> None: ...
 
     def _usual_n_steps(self) -> int:
         # Longer returns carry so much of old actions that some runs settle on a poor swing-up.
@@ -201,47 +136,11 @@ class ACOff(Analysis):
             raise ValueError("ACOff has no gSDE. For smooth exploration, set noise_correlation.")
         if not issubclass(self.policy_class, MlpPolicy):
             raise ValueError("ACOff needs one of the policies in sb3_extras.acoff, or a subclass")
-        check_choice("baseline", self.baseline, ("value", "mean", None))
-        for name in ("normalize_advantage", "cautious_actor", "target_networks"):
-            check_choice(name, getattr(self, name), (True, False))
-        for name in ("target_update_interval", "policy_delay"):
-            setattr(self, name, whole_number(name, getattr(self, name), 1))
-        if self.n_action_samples != "all":
-            self.n_action_samples = whole_number("n_action_samples", self.n_action_samples, 1)
-            total = self.batch_size * self.n_action_samples
-            whole_number("batch_size times n_action_samples", total, 1)
-        elif not isinstance(self.action_space, spaces.Discrete):
-            raise ValueError('n_action_samples="all" is possible for Discrete actions only')
-        if self.baseline == "mean" and self.n_action_samples == 1:
-            raise ValueError('baseline="mean" needs n_action_samples >= 2, or every advantage is 0')
-        check_number("noise_correlation", self.noise_correlation, high=0.9999)
-        check_number("saturation_penalty", self.saturation_penalty)
-        if not self._actions.n_choices:
-            refuse_unused(
-                "a Box has no choices", saturation_penalty=self.saturation_penalty or None
-            )
-        if not self._actions.n_amounts:
-            refuse_unused(
-                "discrete actions have no std", log_std_learning_rate=self.log_std_learning_rate
-            )
-        self._initial_ent_coef()
-        if self.target_entropy != "auto":
-            check_number("target_entropy", self.target_entropy, -math.inf)
-            if not isinstance(self.ent_coef, str):
-                refuse_unused("ent_coef is fixed", target_entropy=self.target_entropy)
-            if not self._actions.n_amounts:
-                highest = float(np.log(self._actions.choices).sum())
-                check_number("target_entropy", self.target_entropy, high=highest)
-
-    def _initial_ent_coef(self) -> float:
-        if not isinstance(self.ent_coef, str):
-            check_number("ent_coef", self.ent_coef)
-            return self.ent_coef or 1.0
-        return number_after_auto("ent_coef", self.ent_coef, 0.1)
+        check_together(self._settings.values, self.action_space)
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        self.log_ent_coef.data.fill_(math.log(self._initial_ent_coef()))
+        self.log_ent_coef.data.fill_(math.log(initial_ent_coef("ent_coef", self.ent_coef)))
 
     def _setup_noise(self) -> None:
         super()._setup_noise()
@@ -305,12 +204,7 @@ class ACOff(Analysis):
             self._acting_noise.restart(dones)
 
     def _act(self, observations: Any, masks: np.ndarray | None) -> np.ndarray:
-        noise = self._acting_noise()
-        if self._actions.discrete:
-            noise = scipy.special.ndtr(noise)
-        elif self._actions.mixed:
-            for_choices = noise[:, self._actions.n_amounts :]
-            scipy.special.ndtr(for_choices, out=for_choices)
+        noise = for_acting(self._acting_noise(), self._actions)
         actor = submodule(self.policy, "actor")
         return self._infer(actor, drawn_actions, observations, noise, masks)
 
@@ -326,24 +220,206 @@ class ACOff(Analysis):
     def _needs_own_acting(self) -> str | None:
         return "noise_correlation" if self.noise_correlation else None
 
-    def _draws(self, batch_size: int, per_state: int) -> np.ndarray:
-        actions, generator = self._actions, self._generator
-        if not actions.n_amounts:
-            return generator.random((batch_size, per_state, actions.size), np.float32)
-        # In opposite pairs, V's error cancels for the mean's gradient.
-        shape, n_pairs = (batch_size, -(-per_state // 2)), per_state // 2
-        noise = generator.standard_normal((*shape, actions.n_amounts), np.float32)
-        if n_pairs:
-            noise = np.concatenate([noise, -noise[:, :n_pairs]], axis=1)
-        if not actions.n_choices:
-            return noise
-        # A pair makes the same choices, so that their worth cancels there too.
-        uniform = generator.random((*shape, len(actions.choices)), np.float32)
-        return np.concatenate([noise, np.hstack([uniform, uniform[:, :n_pairs]])], axis=2)
+    def analyze_actor(self, batch_size: int = 256, n_action_samples: int = 16) -> ActorAnalysis:
+        """Draw actions at replayed or demonstrated states, and give their values and advantages.
+
+        Values are in the rewards' own units, and not standardised. Training is not disturbed.
+
+        :param batch_size: how many states.
+        :param n_action_samples: how many actions at each.
+        """
+        batch_size, n_action_samples = check_sizes(batch_size, n_action_samples)
+        self._n_analyses += 1
+        seeded = global_generators_seeded(self._generator, self._n_analyses)
+        with modes_kept(self.policy.modules()), seeded:
+            self._look_for_changes()
+            loader, drawing = (
+                self._learner.new_loader(),
+                np.random.default_rng(np.random.randint(2**31)),
+            )
+            loader.draw(
+                self.replay_buffer, batch_size, self._vec_normalize_env, self.gamma, drawing
+            )
+            batch = Batch(*map_fields(lambda tensor: tensor.to(self.device), loader.batch))
+            self.policy.set_training_mode(False)
+            baseline = self.value_net if self.baseline == "value" else self.baseline
+            return analyze(batch, n_action_samples, self.actor, self._actors_values, baseline)
+
+    # The update
 
     def _draw_noise(self, batch_size: int) -> tuple[Noise, Noise]:
-        per_state = self.n_action_samples
-        for_target = None if self.critic.by_action else self._draws(batch_size, 1)
-        return for_target, None if isinstance(per_state, str) else self._draws(
-            batch_size, per_state
+        draw = functools.partial(for_updates, self._generator, self._actions, batch_size)
+        for_target, per_state = None if self.critic.by_action else draw(1), self.n_action_samples
+        return for_target, None if isinstance(per_state, str) else draw(per_state)
+
+    def _branches(self) -> tuple[Any, ...]:
+        kinds = isinstance(self.ent_coef, str), isinstance(self.target_entropy, str)
+        return *super()._branches(), kinds, self.baseline, self.normalize_advantage
+
+    def _phase(self, number: int) -> Phase:
+        return _PHASES[number % self.policy_delay == 0][number % self.target_update_interval == 0]
+
+    def _update(self, batch: Batch, phase: Phase) -> tuple[Tensor, Metrics]:
+        td_errors, metrics = self._critic_step(batch)
+        if Phase.ACTOR in phase:
+            metrics |= self._actor_step(batch)
+        if Phase.TARGET in phase:
+            self._learner.polyak_update(self.critic, self.critic_target)
+        return td_errors, metrics
+
+    def _actor_step(self, batch: Batch) -> Metrics:
+        """With the baseline's and the entropy weight's."""
+        metrics: Metrics = {}
+        evaluated = self._evaluation = self._evaluate_actions(batch)
+        try:
+            actor_loss = metrics["actor_loss"] = self.actor_loss(batch)
+        finally:
+            del self._evaluation
+        if self._imitates(batch):
+            metrics["bc_loss"] = live(self._bc_weight) * self._imitation_loss(evaluated)
+            actor_loss = actor_loss + metrics["bc_loss"]
+        metrics |= self._describe(evaluated)
+        if self.baseline == "value":
+            metrics["value_loss"] = functional.mse_loss(evaluated.baseline, evaluated.expected)
+            self._step("value_net", without_unit(metrics["value_loss"], self.policy, 2))
+        self._step("actor", actor_loss)
+        if self.policy.averaged:
+            self._learner.polyak_update(self.actor, self.policy.actor_target)
+
+        if isinstance(self.ent_coef, str):
+            excess = evaluated.entropy.detach() - self._entropy_target(evaluated.distribution)
+            self._step("log_ent_coef", (self.log_ent_coef * excess).sum())
+            self.log_ent_coef.detach().clamp_(losses.LOG_ENT_COEF_MIN, losses.LOG_ENT_COEF_MAX)
+        return metrics
+
+    def td_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Each transition's loss and TD error, as columns. Override it for another loss.
+
+        The loss is summed over the critics, and the error is their largest. `batch.noise` gives
+        the next action. For Discrete it is None, and the target averages over every action.
+        """
+        (actions, shares), atoms = self._next_actions(batch), self.critic.atoms
+        critics, targets = (
+            each if atoms is None else each.logits for each in (self.critic, self.critic_target)
         )
+        taken, twins = taken_and_next(
+            critics, targets if self.target_networks else None, batch, actions
+        )
+        if atoms is not None:
+            target = self._categorical_target(batch, twins, shares)
+            return categorical_losses([each[:, 0] for each in taken], target, atoms.values)
+        values = self._scalar_target(batch, twins, shares)
+        return critic_losses(taken, values, self._huber_from())
+
+    @torch.no_grad()
+    def _next_actions(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        following = self.actor(batch.next_observations, batch.next_action_masks)
+        draws, shares = self._draw(following, batch.noise)
+        return following.actions(draws), shares
+
+    @torch.no_grad()
+    def _value_targets(self, batch: Batch) -> Tensor:
+        actions, shares = self._next_actions(batch)
+        critic = self.critic_target if self.target_networks else self.critic
+        return self._scalar_target(batch, critic(batch.next_observations, actions), shares)
+
+    def _scalar_target(self, batch: Batch, values: Sequence[Tensor], shares: Tensor) -> Tensor:
+        twins = torch.stack([*values])
+        next_values = twins.amin(dim=0) if self._actions.n_amounts else twins.mean(dim=0)
+        return td_target(batch.rewards, batch.discounts, losses.expectation(next_values, shares))
+
+    def _categorical_target(self, batch: Batch, logits: Sequence[Tensor], shares: Tensor) -> Tensor:
+        atoms = self.critic.atoms.values
+        twins = [(shares[:, :, None] * each.softmax(dim=2)).sum(dim=1) for each in logits]
+        following = (
+            lowest_of(twins, atoms) if self._actions.n_amounts else torch.stack(twins).mean(dim=0)
+        )
+        return categorical_target(batch.rewards, batch.discounts, following, atoms)
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        """The score-function loss, with the entropy bonus and any penalty. Override it to add more.
+
+        `batch.actor_noise`, of shape (batch, n_action_samples, action size), gives the actions.
+        """
+        evaluated = self._evaluation
+        if evaluated is None or evaluated.batch is not batch:
+            evaluated = self._evaluate_actions(batch)
+        log_probs = evaluated.distribution.log_prob(evaluated.draws)
+        score_loss = losses.score_function_loss(log_probs, evaluated.advantages, evaluated.shares)
+        loss = score_loss - evaluated.ent_coef * evaluated.entropy
+        if not self.saturation_penalty:
+            return loss
+        distribution: Any = evaluated.distribution
+        return loss + live(lambda: self.saturation_penalty) * distribution.saturation().mean()
+
+    def _imitation_loss(self, evaluated: _Evaluation) -> Tensor:
+        actions, rows = evaluated.batch.actions, evaluated.batch.is_demonstration
+        assert rows is not None
+        distribution: Any = evaluated.distribution
+        n_amounts = self._actions.n_amounts
+        unit = 1.0 if self.normalize_advantage else evaluated.advantage_std
+        log_probs = distribution.log_prob(unsquashed(actions, n_amounts)[:, None])
+        loss = likelihood_loss(log_probs, rows, unit)
+        if not n_amounts:
+            return loss
+        chosen, shown = distribution.mode()[:, :n_amounts], actions[:, :n_amounts]
+        return loss + amounts_loss(chosen, shown, rows, distribution.std, unit)
+
+    def _evaluate_actions(self, batch: Batch) -> _Evaluation:
+        distribution = self.actor(batch.observations, batch.action_masks)
+        draws, shares = self._draw(distribution, batch.actor_noise)
+        with torch.no_grad():
+            values = self._actors_values(batch, distribution.actions(draws))
+            expected = losses.expectation(values, shares)
+        baseline = self.value_net(batch.observations) if self.baseline == "value" else expected
+        advantages = values if self.baseline is None else values - baseline.detach()
+        advantages = without_unit(advantages, self.policy)
+        standardized, std = losses.standardize(advantages, shares)
+        return _Evaluation(
+            *(batch, distribution, draws, shares, expected, baseline),
+            advantages=standardized if self.normalize_advantage else advantages,
+            advantage_std=std,
+            entropy=distribution.entropy(draws).mean(),
+            ent_coef=self._ent_coef(),
+        )
+
+    def _actors_values(self, batch: Batch, actions: Tensor) -> Tensor:
+        if self.cautious_actor:
+            return torch.stack(self.critic(batch.observations, actions)).amin(dim=0)
+        return self.critic.q1_forward(batch.observations, actions)
+
+    def _draw(self, distribution: Any, noise: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Draws and their shares. Without noise, every Discrete action with its probability."""
+        if noise is not None:
+            shares = torch.full(noise.shape[:2], 1 / noise.shape[1], device=noise.device)
+            return distribution.draw(noise), shares
+        shares = distribution.probabilities[:, 0].detach()
+        every = torch.arange(shares.shape[1], device=shares.device)
+        return every.expand_as(shares)[:, :, None], shares
+
+    def _describe(self, evaluated: _Evaluation) -> Metrics:
+        metrics = {"entropy": evaluated.entropy, "ent_coef": evaluated.ent_coef}
+        metrics["advantage_std"] = evaluated.advantage_std * value_unit(self.policy)
+        if self.baseline == "value":
+            pair = (
+                without_unit(x, self.policy)
+                for x in (evaluated.baseline.detach(), evaluated.expected)
+            )
+            metrics["explained_variance"] = losses.explained_variance(*pair)
+        if self._actions.n_amounts:
+            metrics["std"] = evaluated.distribution.std.detach().mean()  # type: ignore[union-attr]
+        return metrics
+
+    def _ent_coef(self) -> Tensor:
+        if isinstance(self.ent_coef, str):
+            return self.log_ent_coef.detach().exp()[0]
+        return torch.ones((), device=self.device) * live(lambda: self.ent_coef)
+
+    def _entropy_target(self, distribution: Any) -> Tensor | float:
+        if not isinstance(self.target_entropy, str):
+            return live(lambda: self.target_entropy)
+        n_amounts = self._actions.n_amounts
+        if not self._actions.n_choices:
+            return -n_amounts
+        of_choices = _DISCRETE_ENTROPY_SHARE * distribution.max_entropy().mean()
+        return of_choices - n_amounts if n_amounts else of_choices

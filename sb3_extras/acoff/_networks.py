@@ -16,6 +16,7 @@ from sb3_extras._networks.network import Network, ValueNetwork
 from sb3_extras._networks.predictor import Predictor
 from sb3_extras._spaces import ActionFormat
 from sb3_extras.acoff._distributions import Categoricals, Distribution, Mixed, SquashedGaussian
+from sb3_extras.acoff._noise import torch_noise
 
 _MANY_FEATURES = 24  # With fewer, sharing their part of a product saves less than it costs.
 
@@ -122,15 +123,6 @@ class Actor(_Head, Predictor):
         distribution = self(obs)
         draws = distribution.draw(noise := self._fresh_noise(distribution))
         return distribution.actions(draws)[:, 0], distribution.log_density(noise)[:, 0]
-
-
-def torch_noise(
-    actions: ActionFormat, n_states: int, per_state: int, device: torch.device | None = None
-) -> Tensor:
-    """For a distribution's `draw`, from torch's own generator."""
-    kinds = (torch.randn, actions.n_amounts), (torch.rand, len(actions.choices))
-    parts = [draw(n_states, per_state, size, device=device) for draw, size in kinds if size]
-    return torch.cat(parts, dim=2) if len(parts) > 1 else parts[0]
 
 
 def drawn_actions(

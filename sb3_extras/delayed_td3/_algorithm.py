@@ -1,6 +1,6 @@
 """TD3 with separate rates, noise by default and the shared replay options."""
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
@@ -11,17 +11,15 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor, nn
+from typing_extensions import Unpack
 
-from sb3_extras._base.algorithm import ExtrasAlgorithm, explaining_keywords
-from sb3_extras._base.presets import taking_presets
+from sb3_extras._base.actor_critic import POLICY_DELAY, ActorCritic, TwinOptions
+from sb3_extras._base.constructor import constructor
+from sb3_extras._base.options import FLAG, Option, number
 from sb3_extras._checks import (
-    Clip,
     Rate,
-    check_choice,
-    check_number,
     number_after_auto,
     refuse_unused,
-    whole_number,
 )
 from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch
@@ -35,25 +33,27 @@ from sb3_extras._learning.losses import (
     lowest_of,
 )
 from sb3_extras._learning.steps import live
-from sb3_extras._learning.updater import Metrics
+from sb3_extras._learning.updater import Metrics, Phase
 from sb3_extras._networks.layers import submodule
+from sb3_extras._networks.reward_scale import without_unit
 from sb3_extras.delayed_td3._losses import clipped_double_target, saturation, smoothed_actions
 from sb3_extras.delayed_td3._networks import CategoricalCritic
 from sb3_extras.delayed_td3._presets import strong
 from sb3_extras.delayed_td3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 
+class Options(TwinOptions, total=False):
+    smoothed_actor: Annotated[
+        bool,
+        Option("whether the critics judge the actor's actions with that noise added.", FLAG, False),
+    ]
+
+
 @documented
-class DelayedTD3(ExtrasAlgorithm):
+class DelayedTD3(ActorCritic):
     """Twin critics, a smoothed target and a delayed actor (Fujimoto 2018).
 
     Its arguments begin with those of SB3's `TD3`, in the same order.
-
-    :param action_noise: "auto" is Gaussian noise of std 0.1, and "auto_0.2" of std 0.2. It may also
-        be one of SB3's, or None for no noise.
-    :param target_policy_noise: the std of the noise on the target's action.
-    :param target_noise_clip: the limit on that noise.
-    :param smoothed_actor: whether the critics judge the actor's actions with that noise added.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -65,19 +65,21 @@ class DelayedTD3(ExtrasAlgorithm):
     _presets: ClassVar = {"strong": strong}
     _file_name = "DelayedTD3"
     _action_spaces = (spaces.Box,)
-    _losses = ("td_loss", "actor_loss")
     _clip_parts: ClassVar = {"actor": "pi", "critic": "qf"}
     _aliases = ("actor", "actor_target", "critic", "critic_target")
     _own_noise: ClassVar = {"memory": 0.0, "sigma": 0.1}
     _usual_tau = 0.005
 
-    actor: Any
-    actor_target: Any
-    critic: Any
-    critic_target: Any
-
-    @explaining_keywords
-    @taking_presets
+    @constructor(
+        Options,
+        action_noise=Option(
+            '"auto" is Gaussian noise of std 0.1, and "auto_0.2" of std 0.2. It may also be one of '
+            "SB3's, or None for no noise."
+        ),
+        policy_delay=POLICY_DELAY,
+        target_policy_noise=Option("the std of the noise on the target's action.", number()),
+        target_noise_clip=Option("the limit on that noise.", number()),
+    )
     def __init__(
         self,
         policy: str | type[BasePolicy],
@@ -105,87 +107,11 @@ class DelayedTD3(ExtrasAlgorithm):
         seed: int | None = None,
         device: torch.device | str = "auto",
         _init_setup_model: bool = True,
-        *,
-        preset: str | None = None,
-        backend: str = "auto",
-        prioritized_replay: bool | str = False,
-        priority_alpha: float | None = None,
-        priority_beta: float | None = None,
-        priority_eps: float | None = None,
-        action_repeat: int = 1,
-        random_steps: int | None = None,
-        random_repeat: int | None = None,
-        normalize_observations: bool | str = "auto",
-        normalize_rewards: bool | str = "auto",
-        max_grad_norm: Clip = None,
-        max_grad_value: Clip = None,
-        demonstration_share: float = 0.5,
-        bc_coef: float = 1.0,
-        learning_rate_decay: float = 0.0,
-        replay_recency: float = 0.0,
-        random_episodes: int = 0,
-        qf_learning_rate: Rate | None = None,
-        saturation_penalty: float = 0.0,
-        cautious_actor: bool = False,
-        target_networks: bool = True,
-        smoothed_actor: bool = False,
-    ) -> None:
-        super().__init__(
-            policy,
-            env,
-            learning_rate=learning_rate,
-            buffer_size=buffer_size,
-            learning_starts=learning_starts,
-            batch_size=batch_size,
-            tau=tau,
-            gamma=gamma,
-            train_freq=train_freq,
-            gradient_steps=gradient_steps,
-            action_noise=action_noise,
-            replay_buffer_class=replay_buffer_class,
-            replay_buffer_kwargs=replay_buffer_kwargs,
-            optimize_memory_usage=optimize_memory_usage,
-            n_steps=n_steps,
-            stats_window_size=stats_window_size,
-            tensorboard_log=tensorboard_log,
-            policy_kwargs=policy_kwargs,
-            verbose=verbose,
-            seed=seed,
-            device=device,
-            backend=backend,
-            prioritized_replay=prioritized_replay,
-            priority_alpha=priority_alpha,
-            priority_beta=priority_beta,
-            priority_eps=priority_eps,
-            action_repeat=action_repeat,
-            random_steps=random_steps,
-            random_repeat=random_repeat,
-            normalize_observations=normalize_observations,
-            normalize_rewards=normalize_rewards,
-            max_grad_norm=max_grad_norm,
-            max_grad_value=max_grad_value,
-            demonstration_share=demonstration_share,
-            bc_coef=bc_coef,
-            learning_rate_decay=learning_rate_decay,
-            replay_recency=replay_recency,
-            random_episodes=random_episodes,
-        )
-        self.policy_delay = policy_delay
-        self.target_policy_noise = target_policy_noise
-        self.target_noise_clip = target_noise_clip
-        self.qf_learning_rate = qf_learning_rate
-        self.saturation_penalty, self.cautious_actor = saturation_penalty, cautious_actor
-        self.target_networks, self.smoothed_actor = target_networks, smoothed_actor
-        if _init_setup_model:
-            self._setup_new_model()
+        **options: Unpack[Options],
+    ) -> None: ...
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
-        self.policy_delay = whole_number("policy_delay", self.policy_delay, 1)
-        for name in ("target_policy_noise", "target_noise_clip", "saturation_penalty"):
-            check_number(name, getattr(self, name))
-        for name in ("cautious_actor", "target_networks", "smoothed_actor"):
-            check_choice(name, getattr(self, name), (True, False))
         if not (self.target_policy_noise and self.target_noise_clip):
             refuse_unused("the target has no noise", smoothed_actor=self.smoothed_actor or None)
 
@@ -213,37 +139,27 @@ class DelayedTD3(ExtrasAlgorithm):
         values = self.critic.q1_forward(batch.observations, batch.actions)
         return values, self.actor(batch.observations)
 
-    def _settings(self) -> tuple[Any, ...]:
-        networks = self.actor, self.actor_target, self.critic, self.critic_target
-        return (
-            networks,
-            self.td_loss,
-            self.actor_loss,
-            self.prioritized_replay,
-            not self.saturation_penalty,
-            self.cautious_actor,
-            self.target_networks,
-            self.smoothed_actor,
-        )
+    def _branches(self) -> tuple[Any, ...]:
+        return *super()._branches(), self.smoothed_actor
 
     def _draw_noise(self, batch_size: int) -> tuple[Noise, Noise]:
         if not (self.target_policy_noise and self.target_noise_clip):
             return None, None
         return self._generator.standard_normal((batch_size, self._actions.size), np.float32), None
 
-    def _skipped(self) -> str:
-        return "actor" if self._n_updates % self.policy_delay else ""
+    def _phase(self, number: int) -> Phase:
+        return Phase.PLAIN if number % self.policy_delay else Phase.WHOLE
 
-    def _update(self, batch: Batch, skipped: str) -> tuple[Tensor, Metrics]:
+    def _update(self, batch: Batch, phase: Phase) -> tuple[Tensor, Metrics]:
         td_errors, metrics = self._critic_step(batch)
-        if not skipped:
+        if phase is Phase.WHOLE:
             loss = metrics["actor_loss"] = self.actor_loss(batch)
             if self._imitates(batch):
                 metrics["bc_loss"] = live(self._bc_weight) * self._imitation_loss(batch)
                 loss = loss + metrics["bc_loss"]
-            self._step("actor", self._without_units(loss))
-            self._polyak_update(self.critic, self.critic_target)
-            self._polyak_update(self.actor, self.actor_target)
+            self._step("actor", without_unit(loss, self.policy))
+            self._learner.polyak_update(self.critic, self.critic_target)
+            self._learner.polyak_update(self.actor, self.actor_target)
         return td_errors, metrics
 
     def td_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -265,8 +181,7 @@ class DelayedTD3(ExtrasAlgorithm):
             shares = categorical_target(batch.rewards, batch.discounts, following, atoms)
             return categorical_losses(taken, shares, atoms)
         values = clipped_double_target(batch.rewards, batch.discounts, twins)
-        huber_from = self._value_unit() if self.prioritized_replay == "lap" else None
-        return critic_losses(taken, values, huber_from)
+        return critic_losses(taken, values, self._huber_from())
 
     def _smoothed(self, actions: Tensor, batch: Batch) -> Tensor:
         if batch.noise is None:

@@ -1,7 +1,8 @@
 """Prioritized double DQN."""
 
+import functools
 import warnings
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
@@ -12,20 +13,23 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import LinearSchedule
 from torch import Tensor
+from typing_extensions import Unpack
 
-from sb3_extras._acting.exploration import epsilon_greedy, has_own_sample
-from sb3_extras._base.algorithm import ExtrasAlgorithm, explaining_keywords
-from sb3_extras._base.presets import taking_presets
-from sb3_extras._checks import Clip, Rate, check_choice, check_number, is_library_code, whole_number
+from sb3_extras._acting.exploration import epsilon_greedy
+from sb3_extras._base.algorithm import ExtrasAlgorithm
+from sb3_extras._base.constructor import constructor
+from sb3_extras._base.options import FLAG, SHARE, Option, SharedOptions, clip, count, number
+from sb3_extras._checks import Clip, Rate, is_library_code
 from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.batch_loader import Noise
 from sb3_extras._learning.imitation import margin_loss
 from sb3_extras._learning.losses import categorical_target, huber, weighted_mean
 from sb3_extras._learning.steps import live
-from sb3_extras._learning.updater import Metrics
+from sb3_extras._learning.updater import Metrics, Phase
 from sb3_extras._networks.layers import submodule
 from sb3_extras._networks.policy import ExtrasPolicy
+from sb3_extras._networks.reward_scale import value_unit, without_unit
 from sb3_extras.per_dqn._losses import best_legal, double_q_target, of_actions
 from sb3_extras.per_dqn._networks import noisy_layers, noisy_values, with_noise
 from sb3_extras.per_dqn._presets import strong
@@ -34,18 +38,22 @@ from sb3_extras.per_dqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 _ZETA_EXPONENT, _LONGEST_HOLD = 2.0, 10_000  # Those of the ez-greedy paper.
 
 
+class Options(SharedOptions, total=False):
+    double_q: Annotated[
+        bool,
+        Option("whether the online network picks the action that the target values.", FLAG, True),
+    ]
+    ez_greedy: Annotated[
+        bool,
+        Option("hold exploratory actions for a heavy-tailed time (Dabney 2020).", FLAG, False),
+    ]
+
+
 @documented
 class PERDQN(ExtrasAlgorithm):
     """DQN with prioritized replay, double Q-learning and action repeat.
 
     Its arguments begin with those of SB3's `DQN`, in the same order.
-
-    :param double_q: whether the online network picks the action that the target values.
-    :param ez_greedy: hold exploratory actions for a heavy-tailed random time (Dabney 2020).
-    :param target_update_interval: env steps between moves of the target network.
-    :param exploration_fraction: the share of the run over which epsilon falls.
-    :param exploration_initial_eps: the chance of a random action at the start.
-    :param exploration_final_eps: that chance from then on.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -63,9 +71,20 @@ class PERDQN(ExtrasAlgorithm):
 
     q_net: Any
     q_net_target: Any
+    exploration_initial_eps: float
+    exploration_rate = 0.0
+    _n_calls = 0
 
-    @explaining_keywords
-    @taking_presets
+    @constructor(
+        Options,
+        prioritized_replay={"default": True},
+        max_grad_norm={"check": clip("qf")},
+        max_grad_value={"check": clip("qf")},
+        target_update_interval=Option("env steps between moves of the target network.", count()),
+        exploration_fraction=Option("the share of the run over which epsilon falls.", number()),
+        exploration_initial_eps=Option("the chance of a random action at the start.", SHARE),
+        exploration_final_eps=Option("that chance from then on.", SHARE),
+    )
     def __init__(
         self,
         policy: str | type[BasePolicy],
@@ -94,87 +113,11 @@ class PERDQN(ExtrasAlgorithm):
         seed: int | None = None,
         device: torch.device | str = "auto",
         _init_setup_model: bool = True,
-        *,
-        preset: str | None = None,
-        backend: str = "auto",
-        prioritized_replay: bool | str = True,
-        priority_alpha: float | None = None,
-        priority_beta: float | None = None,
-        priority_eps: float | None = None,
-        action_repeat: int = 1,
-        random_steps: int | None = None,
-        random_repeat: int | None = None,
-        normalize_observations: bool | str = "auto",
-        normalize_rewards: bool | str = "auto",
-        max_grad_value: Clip = None,
-        demonstration_share: float = 0.5,
-        bc_coef: float = 1.0,
-        learning_rate_decay: float = 0.0,
-        replay_recency: float = 0.0,
-        random_episodes: int = 0,
-        double_q: bool = True,
-        ez_greedy: bool = False,
-    ) -> None:
-        self.exploration_rate = 0.0
-        self._n_calls = 0
-        super().__init__(
-            policy,
-            env,
-            learning_rate=learning_rate,
-            buffer_size=buffer_size,
-            learning_starts=learning_starts,
-            batch_size=batch_size,
-            tau=tau,
-            gamma=gamma,
-            train_freq=train_freq,
-            gradient_steps=gradient_steps,
-            replay_buffer_class=replay_buffer_class,
-            replay_buffer_kwargs=replay_buffer_kwargs,
-            optimize_memory_usage=optimize_memory_usage,
-            n_steps=n_steps,
-            max_grad_norm=max_grad_norm,
-            stats_window_size=stats_window_size,
-            tensorboard_log=tensorboard_log,
-            policy_kwargs=policy_kwargs,
-            verbose=verbose,
-            seed=seed,
-            device=device,
-            backend=backend,
-            prioritized_replay=prioritized_replay,
-            priority_alpha=priority_alpha,
-            priority_beta=priority_beta,
-            priority_eps=priority_eps,
-            action_repeat=action_repeat,
-            random_steps=random_steps,
-            random_repeat=random_repeat,
-            normalize_observations=normalize_observations,
-            normalize_rewards=normalize_rewards,
-            max_grad_value=max_grad_value,
-            demonstration_share=demonstration_share,
-            bc_coef=bc_coef,
-            learning_rate_decay=learning_rate_decay,
-            replay_recency=replay_recency,
-            random_episodes=random_episodes,
-        )
-        self.target_update_interval = target_update_interval
-        self.exploration_fraction = exploration_fraction
-        self.exploration_initial_eps = exploration_initial_eps
-        self.exploration_final_eps = exploration_final_eps
-        self.double_q = double_q
-        self.ez_greedy = ez_greedy
-        if _init_setup_model:
-            self._setup_new_model()
+        **options: Unpack[Options],
+    ) -> None: ...
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
-        self.target_update_interval = whole_number(
-            "target_update_interval", self.target_update_interval, 1
-        )
-        check_number("exploration_fraction", self.exploration_fraction)
-        for name in ("exploration_initial_eps", "exploration_final_eps"):
-            check_number(name, getattr(self, name), high=1)
-        for name in ("double_q", "ez_greedy"):
-            check_choice(name, getattr(self, name), (True, False))
         if self.ez_greedy and not is_library_code(self.explore):
             raise ValueError("ez_greedy belongs to the default `explore`, which is overridden")
 
@@ -220,6 +163,10 @@ class PERDQN(ExtrasAlgorithm):
         in_use["An overridden `explore`"] = not is_library_code(self.explore)
         return next((name for name, is_on in in_use.items() if is_on), None)
 
+    def _further_choosers(self) -> list[Any]:
+        q_net = submodule(self.policy, "q_net")
+        return [q_net._predict] if hasattr(q_net, "_predict") else []
+
     def explore(self, q_values: np.ndarray, action_masks: np.ndarray | None) -> np.ndarray:
         """Choose each env's action, counted from 0. Override it for another exploration rule.
 
@@ -230,7 +177,7 @@ class PERDQN(ExtrasAlgorithm):
         """
         epsilon = self.exploration_rate
         chosen, self._exploring = epsilon_greedy(q_values, action_masks, epsilon, self._generator)
-        if True in self._exploring and has_own_sample(self.action_space):
+        if True in self._exploring and self._lookout.overrides.sample:
             envs = np.flatnonzero(self._exploring)
             masks = None if action_masks is None else action_masks[envs]
             chosen[envs] = self._sampled_by_space(len(envs), masks)[:, 0]
@@ -243,7 +190,7 @@ class PERDQN(ExtrasAlgorithm):
         return self.action_repeat * np.where(at_random or self._exploring, lengths, 1)
 
     def _on_step(self) -> None:
-        if self._has_ended_round():
+        if self._collector.has_ended_round(self._total_timesteps - self.num_timesteps):
             self._n_calls += 1
             if self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
                 self._update_target()
@@ -251,7 +198,14 @@ class PERDQN(ExtrasAlgorithm):
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
 
     def _update_target(self) -> None:
-        self._run_recorded("target", lambda: self._polyak_update(self.q_net, self.q_net_target))
+        self._look_for_changes()
+        follow = functools.partial(self._learner.polyak_update, self.q_net, self.q_net_target)
+        self._learner.run_recorded(self._rule(), "target", follow)
+
+    def _rehearse_updates(self) -> None:
+        super()._rehearse_updates()
+        with self._learner.backend.rehearsal():
+            self._update_target()
 
     def _on_pretraining_step(self) -> None:
         """With no env steps to count, the target follows the updates."""
@@ -270,13 +224,13 @@ class PERDQN(ExtrasAlgorithm):
         values = self.q_net(batch.observations)
         return values.gather(1, batch.actions), best_legal(values, batch.action_masks)
 
-    def _settings(self) -> tuple[Any, ...]:
-        return self.q_net, self.q_net_target, self.td_loss, self.double_q
+    def _branches(self) -> tuple[Any, ...]:
+        return (self.double_q,)
 
     def _draw_noise(self, batch_size: int) -> tuple[Noise, Noise]:
         return self._normal_draws(1, self.q_net, self.q_net_target), None
 
-    def _update(self, batch: Batch, skipped: str) -> tuple[Tensor, Metrics]:
+    def _update(self, batch: Batch, phase: Phase) -> tuple[Tensor, Metrics]:
         with with_noise(noisy_layers(self.q_net, self.q_net_target), batch.noise):
             losses, td_errors = self.td_loss(batch)
             loss = weighted_mean(losses, batch.weights)
@@ -285,8 +239,8 @@ class PERDQN(ExtrasAlgorithm):
                 metrics["bc_loss"] = live(self._bc_weight) * self._imitation_loss(batch, loss)
                 loss = loss + metrics["bc_loss"]
         has_units = getattr(self.q_net, "n_atoms", 1) == 1  # A divergence has none.
-        self._step("q_net", self._without_units(loss, 2 * has_units))
-        return self._without_units(td_errors, has_units), metrics
+        self._step("q_net", without_unit(loss, self.policy, 2 * has_units))
+        return without_unit(td_errors, self.policy, has_units), metrics
 
     def td_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Each transition's loss and TD error, as columns. Override it for another loss.
@@ -297,7 +251,7 @@ class PERDQN(ExtrasAlgorithm):
             return self._categorical_loss(batch)
         targets = self._value_targets(batch)
         errors = self.q_net(batch.observations).gather(1, batch.actions) - targets
-        return huber(errors, self._value_unit()), errors
+        return huber(errors, value_unit(self.policy)), errors
 
     @torch.no_grad()
     def _value_targets(self, batch: Batch) -> Tensor:
@@ -344,7 +298,7 @@ class PERDQN(ExtrasAlgorithm):
         actions, picks = self._actions, torch.rand(len(coins)).tolist()
         masks = None if masks is None else actions.read_masks(masks, len(coins))
         for row, coin in enumerate(coins):
-            if coin < self.exploration_rate and has_own_sample(self.action_space):
+            if coin < self.exploration_rate and self._lookout.overrides.sample:
                 drawn = self._sampled_by_space(1, None if masks is None else masks[row, None])
                 chosen.flat[row] = actions.to_env(drawn)[0]
             elif coin < self.exploration_rate:

@@ -2,24 +2,21 @@
 
 from gymnasium import spaces
 
-from sb3_extras._base.presets import Values, strong_table
+from sb3_extras._base.presets import UNIT_WEIGHTS, Values, norm, with_table
 from sb3_extras._spaces import by_key
 
 
 def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
-    options = {"layer_norm": True, "n_atoms": 51, "fit_atoms": True, "averaged": True}
+    options = {"layer_norm": norm("layer_norm"), "averaged": True}
     values: Values = {
         "learning_rate": 1e-3,
         "tau": 0.01,
         "target_update_interval": 2,
-        "policy_kwargs": options,
+        "policy_kwargs": options | {"n_atoms": 51},
     }
     if isinstance(observations, spaces.Discrete):  # Atoms blur the small gaps between actions.
-        table = strong_table(adam_eps=1e-4) | {"train_freq": 1, "target_update_interval": 1}
-        return values | {
-            "policy_kwargs": {"layer_norm": True, "averaged": True},
-            "for_a_table": table,
-        }
+        for_table = {"train_freq": 1, "target_update_interval": 1}
+        return with_table(values | {"policy_kwargs": options}, for_table, adam_eps=1e-4)
     if not any(len(part.shape or ()) == 3 for part in by_key(observations).values()):
         return values
     return values | {
@@ -30,5 +27,5 @@ def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
         "tau": 0.1,
         "target_update_interval": 16,
         "exploration_final_eps": 0.01,
-        "policy_kwargs": options | {"unit_weights": True},
+        "policy_kwargs": options | {"n_atoms": 51, "unit_weights": UNIT_WEIGHTS},
     }

@@ -197,7 +197,7 @@ def test_resume_is_exact(backend, tmp_path):
 def test_sb3_s_buffers_hold_flat_actions(kind, tmp_path):
     model = small(ACOff, RandomMixed(), replay_buffer_class=kind).learn(30)
     stored = model.replay_buffer.actions[:30, 0]
-    assert all(row.tolist() in stored.tolist() for row in model._feed.batch.actions)
+    assert all(row.tolist() in stored.tolist() for row in model._learner.batch.actions)
     model.save_replay_buffer(tmp_path / "buffer")
     other = small(ACOff, RandomMixed())
     other.load_replay_buffer(tmp_path / "buffer")

@@ -34,7 +34,7 @@ class OwnReLU(nn.ReLU):
 
 
 def left_to_torch(model):
-    tapes = [*model._backend.tapes.values(), *model._inference.backend.tapes.values()]
+    tapes = [*model._learner.backend.tapes.values(), *model._predictions.backend.tapes.values()]
     assert len(tapes) >= 2
     return {name for tape in tapes for name in tape.left_to_torch}
 
@@ -214,9 +214,9 @@ def test_a_method_that_is_replaced_later_is_called(place, backend, calls_per_upd
 )
 def test_only_a_hook_of_its_own_stops_a_model_from_being_fused(register):
     model, calls = small(OUDDPG).learn(15), []
-    tapes = model._backend.tapes
+    tapes = model._learner.backend.tapes
     nn.ReLU().register_forward_hook(lambda *_: None)
-    assert (model.active_backend, model._backend.tapes) == ("fused", tapes)
+    assert (model.active_backend, model._learner.backend.tapes) == ("fused", tapes)
     with register(model, lambda *_: calls.append(1)):
         model.train(1)
         assert model.active_backend == "torch" and calls

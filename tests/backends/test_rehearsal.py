@@ -8,7 +8,7 @@ import torch
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from sb3_extras import PERDQN, ACOff, DelayedTD3
-from sb3_extras._base import predicting
+from sb3_extras._base.algorithm import ExtrasAlgorithm
 from tests.support import FITTED, NORMED, At, Masked, Random, assert_identical, small
 
 # In a new process, a kernel's first use asks the disk cache, whether that is warm or cold.
@@ -78,7 +78,7 @@ def test_the_run_is_the_one_that_it_would_be_without(cls, make_env, policy, back
         return model.learn(16, At(1, look)), early
 
     rehearsed, early = run()
-    monkeypatch.setattr(predicting, "rehearse", lambda *_: None)
+    monkeypatch.setattr(ExtrasAlgorithm, "_rehearse", lambda *_: None)
     plain, expected = run()
     assert_identical(rehearsed, plain)
     assert early == expected

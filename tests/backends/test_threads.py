@@ -42,7 +42,10 @@ def threads_given(monkeypatch):
 
 
 def on_threads(count, model, steps):
-    model._backend.pacer.parallel, model._backend.pacer.record = True, lambda seconds: None
+    model._learner.backend.pacer.parallel, model._learner.backend.pacer.record = (
+        True,
+        lambda seconds: None,
+    )
     torch.set_num_threads(count)
     try:
         return model.learn(steps)

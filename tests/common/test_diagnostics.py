@@ -85,7 +85,7 @@ def test_updates_per_step_leave_out_the_warm_up():
 @each_class
 def test_they_reach_tensorboard_and_change_no_result(cls, tmp_path):
     looked_at, unseen = small(cls, tensorboard_log=tmp_path).learn(60), small(cls)
-    unseen._next_diagnosis = 10**9
+    unseen._diagnostics.state["next_update"] = 10**9
     assert_identical(looked_at, unseen.learn(60))
     looked_at.logger.close()
     tags = EventAccumulator(str(next(tmp_path.iterdir()))).Reload().Tags()["scalars"]
@@ -111,7 +111,7 @@ def test_values_far_beyond_any_return(value, is_noticed, caplog):
     caplog.clear()
     model._n_updates = 1000
     for _ in range(2):
-        model._next_diagnosis = 0
+        model._diagnostics.state["next_update"] = 0
         after_one_update(model)
     expected = "the mean Q is -60, but the rewards so far allow no return beyond ±10"
     assert [expected in each for each in notices(caplog)] == [True] * is_noticed

@@ -156,7 +156,7 @@ def test_both_backends_make_the_same_updates(cls, space):
     torch.testing.assert_close(learner_state(fused), learner_state(plain), rtol=1e-3, atol=1e-5)
     assert not torch.equal(convolutions(fused)[0].weight, before)
     if processor.HAS_VECTOR_FMA:
-        assert not any(tape.left_to_torch for tape in fused._backend.tapes.values())
+        assert not any(tape.left_to_torch for tape in fused._learner.backend.tapes.values())
 
 
 @each_class

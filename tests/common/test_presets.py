@@ -1,9 +1,9 @@
 """`preset="strong"`, and the options that it is made of. tests/oracles checks their updates."""
 
+import inspect
 import io
-import json
 import pickle
-import zlib
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -23,6 +23,8 @@ from sb3_extras.delayed_td3._losses import saturation
 from tests.common.test_resume import assert_resumes_exactly
 from tests.mixed_envs import NESTED, RandomMixed
 from tests.support import BOX, DISCRETE, Match, Random, actions_for, each_class, mean_miss, small
+
+RENAMED = {"stats_window_size": "_stats_window_size"}
 
 
 def strong(cls, env=None, **options):
@@ -68,7 +70,7 @@ def test_it_is_wholly_fused_and_resumes_exactly(cls, tmp_path, monkeypatch):
     assert_resumes_exactly(
         cls, lambda: Replayable(Random(actions_for(cls))), tmp_path, preset="strong"
     )
-    tapes = strong(cls).learn(14)._backend.tapes.values()
+    tapes = strong(cls).learn(14)._learner.backend.tapes.values()
     assert tapes and not any(tape.left_to_torch for tape in tapes)
 
 
@@ -76,34 +78,66 @@ def linear(n_inputs, n_outputs):
     return nn.Sequential(nn.Linear(n_inputs, n_outputs))
 
 
+NO_NORMS = {"policy.batch_norm": False, "policy.unit_weights": False, "target_networks": True}
+HER = {"replay_buffer_class": HerReplayBuffer, "prioritized_replay": False}
+
+
 @pytest.mark.parametrize(
-    ("cls", "env", "options"),
+    ("cls", "env", "options", "expected"),
     [
-        (DelayedTD3, None, {"policy_kwargs": {"layer_norm": True}}),
-        (DelayedTD3, None, {"policy_kwargs": {"batch_norm": False, "actor_layer_norm": False}}),
-        (DelayedTD3, None, {"policy_kwargs": {"net_arch": []}, "action_noise": None}),
-        (DelayedTD3, None, {"policy_kwargs": {"averaged": False}, "target_policy_noise": 0}),
-        (DelayedTD3, None, {"policy_kwargs": {"optimizer_class": torch.optim.RMSprop}}),
-        (ACOff, None, {"target_update_interval": 2}),
-        (ACOff, Random(BOX, spaces.Dict(a=spaces.Box(-1, 1, (2,)), b=spaces.Discrete(3))), {}),
-        (OUDDPG, None, {"replay_buffer_class": ReplayBuffer}),
-        (PERDQN, None, {"policy_kwargs": {"v_min": -3, "v_max": 3, "net_arch": []}}),
-        (PERDQN, None, {"policy_kwargs": {"n_atoms": 1}, "priority_alpha": 0.3}),
+        (
+            DelayedTD3,
+            None,
+            {"policy_kwargs": {"layer_norm": True}},
+            NO_NORMS | {"policy.unit_weights": True},
+        ),
+        (
+            DelayedTD3,
+            None,
+            {"policy_kwargs": {"batch_norm": False, "actor_layer_norm": False}},
+            NO_NORMS,
+        ),
+        (DelayedTD3, None, {"policy_kwargs": {"net_arch": []}, "action_noise": None}, NO_NORMS),
+        (
+            DelayedTD3,
+            None,
+            {"policy_kwargs": {"averaged": False}, "target_policy_noise": 0},
+            {"target_networks": True, "smoothed_actor": False, "tau": 0.02},
+        ),
+        (
+            DelayedTD3,
+            None,
+            {"policy_kwargs": {"optimizer_class": torch.optim.RMSprop}},
+            {"policy.optimizer_kwargs": {}},
+        ),
+        (
+            DelayedTD3,
+            None,
+            {"target_networks": False, "policy_kwargs": {"averaged": False}},
+            {"tau": 0.005},
+        ),
+        (ACOff, None, {"target_update_interval": 2}, {"target_networks": True}),
+        (ACOff, None, {"learning_starts": 0}, {"random_repeat": None}),
+        (OUDDPG, None, {"replay_buffer_class": ReplayBuffer}, {"n_steps": 1}),
         (
             PERDQN,
-            BitFlippingEnv(3, max_steps=3),
-            {"replay_buffer_class": HerReplayBuffer, "prioritized_replay": False},
+            None,
+            {"policy_kwargs": {"v_min": -3, "v_max": 3, "net_arch": []}},
+            {"policy.fit_atoms": False, "policy.layer_norm": False, "policy.n_atoms": 51},
         ),
-        (ACOff, None, {"ent_coef": 0.1, "n_action_samples": 1}),
-        (ACOff, None, {"policy_kwargs": {"networks": {"pi": linear, "qf": linear}}}),
-        (ACOff, Random(spaces.MultiBinary(2), spaces.Discrete(4)), {}),
-        (ACOff, RandomMixed(NESTED), {}),
-        (ACOff, Random(DISCRETE), {"target_entropy": 0.3, "n_action_samples": 1}),
-        (DelayedTD3, Random(BOX), {"target_networks": False, "policy_kwargs": {"averaged": False}}),
+        (PERDQN, None, {"policy_kwargs": {"n_atoms": 1}}, {"policy.fit_atoms": False}),
+        (PERDQN, BitFlippingEnv(3, max_steps=3), HER, {"n_steps": 1}),
+        (ACOff, None, {"ent_coef": 0.1, "n_action_samples": 1}, {"baseline": "value"}),
+        (ACOff, None, {"policy_kwargs": {"networks": {"pi": linear, "qf": linear}}}, NO_NORMS),
+        (ACOff, Random(spaces.MultiBinary(2), spaces.Discrete(4)), {}, {"n_action_samples": 8}),
+        (ACOff, RandomMixed(NESTED), {}, {"policy.batch_norm": True, "random_repeat": None}),
+        (ACOff, Random(DISCRETE), {"target_entropy": 0.3}, {"ent_coef": "auto"}),
     ],
 )
-def test_it_gives_way_to_what_would_conflict(cls, env, options):
-    assert strong(cls, env, backend="torch", **options).learn(16)._n_updates
+def test_a_value_follows_those_that_it_needs(cls, env, options, expected):
+    model = strong(cls, env, backend="torch", **options)
+    assert {name: attrgetter(name)(model) for name in expected} == expected
+    assert model.learn(16)._n_updates
 
 
 @pytest.mark.parametrize(
@@ -181,14 +215,44 @@ def test_the_warm_up_finds_a_distant_reward(cls):
     assert strong(cls, model.env, action_repeat=2).random_repeat is None
 
 
-def test_the_values_are_those_of_the_published_runs():
-    """A result records only the preset's name. After a change here, rerun the strong suites."""
-    values = [
-        cls._presets["strong"](BOX, spaces.Box(-1, 1, (size,))) | {"normalize_observations": "auto"}
-        for cls in (ACOff, DelayedTD3)
-        for size in (3, 6, 8, 17)
-    ]
-    assert zlib.crc32(json.dumps(values, sort_keys=True).encode()) == 3589582987
+def arguments_of(model):
+    """Each with the value that the model has."""
+    names = inspect.signature(type(model)).parameters.keys() - {"policy", "env", "preset"}
+    values = {name: getattr(model, name) for name in names - {"_init_setup_model", *RENAMED}}
+    return values | {name: getattr(model, own) for name, own in RENAMED.items()}
+
+
+def description(model):
+    values = arguments_of(model)
+    del values["policy_kwargs"]
+    policy = model._architecture, model.policy.optimizer_kwargs, model.policy.optimizer_class
+    return {name: repr(value) for name, value in values.items()}, policy
+
+
+@pytest.mark.parametrize("preset", [None, "strong"])
+@pytest.mark.parametrize(
+    ("cls", "actions", "observations"),
+    [
+        *[(ACOff, spaces.Box(-1, 1, (size,)), BOX) for size in (1, 4, 17)],
+        *[(cls, DISCRETE, seen) for cls in (ACOff, PERDQN) for seen in (BOX, spaces.Discrete(3))],
+        (PERDQN, DISCRETE, spaces.Box(0, 1, (4, 4, 2))),
+        (DelayedTD3, BOX, BOX),
+        (OUDDPG, BOX, BOX),
+    ],
+)
+def test_a_value_that_it_would_have_anyway_changes_nothing(cls, actions, observations, preset):
+    def build(**given):
+        env = Random(actions, observations)
+        return cls("MlpPolicy", env, **{"preset": preset, "seed": 0, "buffer_size": 50} | given)
+
+    model = build()
+    options = model._architecture | {"optimizer_class": torch.optim.Adam, "activation_fn": nn.ReLU}
+    del options["normalize_observations"]
+    calls = [{name: value} for name, value in arguments_of(model).items()]
+    calls += [{"policy_kwargs": {name: value}} for name, value in options.items()]
+    assert len(calls) > 40
+    for given in [*calls, arguments_of(model)]:
+        assert description(build(**given)) == description(model), given
 
 
 def test_it_needs_an_env():

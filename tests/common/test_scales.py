@@ -122,7 +122,7 @@ def test_values_keep_their_meaning_when_the_rewards_change(cls, options, factor)
     model.replay_buffer.rewards *= factor
     scale, atoms = model.policy.reward_scale, getattr(model.policy, "atoms", None)
     unit, before = scale.unit.item(), [values(model), values(model, suffix="_target")]
-    model._fit_values(model._feed.batch, np.zeros(1), is_due=True)
+    model._learner.fit_values(model._rule(), model._source(), model._learner.batch)
     if factor > 0.01:
         assert scale.unit.item() == pytest.approx(unit * factor, rel=0.5)
     assert atoms is None or atoms.values[-1] > 2 * factor

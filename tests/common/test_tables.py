@@ -48,7 +48,7 @@ def test_a_table_is_fused_saved_and_resumed(cls, tmp_path):
     options = {"preset": "strong", "policy_kwargs": TABLE | {"net_arch": None}}
     assert_resumes_exactly(cls, lambda: Replayable(Random(DISCRETE, STATES)), tmp_path, **options)
     model = model_of(cls, Masked(DISCRETE, STATES), preset="strong", learning_starts=10).learn(30)
-    tapes = model._backend.tapes.values()
+    tapes = model._learner.backend.tapes.values()
     assert tapes and not any(tape.left_to_torch for tape in tapes)
     model.policy.save(tmp_path / "policy.pt")
     loaded = type(model.policy).load(tmp_path / "policy.pt")

@@ -105,7 +105,7 @@ def test_only_real_steps_are_sampled(cls, mode):
     assert model.num_timesteps == 90 and model._n_updates == 27
     assert_only_real_steps(model.replay_buffer, 3)
     assert_right_statistics(model)
-    length, step, _ = model._feed.batch.observations.T
+    length, step, _ = model._learner.batch.observations.T
     assert (step < length).all()
 
 

@@ -18,7 +18,7 @@ def without_masks(data):
 def test_the_smallest_share_is_one_row(cls, backend):
     model = small(cls, backend=backend, demonstration_share=0.01, batch_size=32)
     model.load_demonstrations(logged(Random(model.action_space), 9)).learn(12)
-    assert model._feed.batch.is_demonstration.sum() == 1
+    assert model._learner.batch.is_demonstration.sum() == 1
 
 
 @pytest.mark.parametrize("cls", [PERDQN, ACOff])
@@ -53,7 +53,7 @@ def test_masks_follow_the_env_and_a_file_remembers_it(source, tmp_path):
         model.set_env(env)
         model.save(tmp_path / "model")
         for each in (model, filled(PERDQN.load(tmp_path / "model"))):
-            batch = each.pretrain(1)._feed.batch
+            batch = each.pretrain(1)._learner.batch
             for masks in (batch.action_masks, batch.next_action_masks):
                 assert (masks is not None) == isinstance(env, Masked)
 
@@ -62,7 +62,7 @@ def test_a_step_to_a_state_that_allows_nothing_is_learned_from():
     data = logged(Masked(may_end=False), 6)
     data["next_action_masks"][5] = False
     model = small(PERDQN, Masked(), n_steps=1, batch_size=64).load_demonstrations(data)
-    batch = model.pretrain(1)._feed.batch
+    batch = model.pretrain(1)._learner.batch
     rows = (batch.observations == torch.tensor(data["observations"][5])).all(dim=1)
     assert rows.any() and (batch.next_action_masks == batch.action_masks)[rows].all()
 

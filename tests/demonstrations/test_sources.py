@@ -241,7 +241,7 @@ def test_n_step_returns_end_with_the_episode_and_at_a_gap():
     data |= {"rewards": 10.0 ** (np.arange(9) % 3), "terminations": np.arange(9) == 1}
     model = small(PERDQN, gamma=0.5, n_steps=3, batch_size=200)
     model.load_demonstrations(data | {"truncations": np.arange(9) == 5}).pretrain(1)
-    batch = model._feed.batch
+    batch = model._learner.batch
     columns = batch.observations, batch.rewards, batch.discounts, batch.next_observations
     assert {*zip(*(column[:, 0].tolist() for column in columns), strict=True)} == {
         (0, 6, 0, 2),

@@ -75,7 +75,7 @@ def test_pretraining_copies_a_demonstrator(cls, actions, options, reward_scale):
     flat = np.array([spaces.flatten(actions, action) for action in chosen])
     assert abs(flat - data["observations"]).mean() < 0.06
     assert model.active_backend == "fused"
-    assert not any(tape.left_to_torch for tape in model._backend.tapes.values())
+    assert not any(tape.left_to_torch for tape in model._learner.backend.tapes.values())
 
 
 @pytest.mark.parametrize("cls", [ACOff, PERDQN, DelayedTD3])
@@ -100,7 +100,7 @@ def test_batches_hold_the_share_and_demonstrations_stay(cls, backend):
     before = pickle.dumps(model.stored_demonstrations()._stored_arrays())
     for share, rows in ((0.25, 2), (0.75, 6), (1, 8)):
         model.demonstration_share = share
-        batch = model.learn(14)._feed.batch
+        batch = model.learn(14)._learner.batch
         assert batch.is_demonstration[:, 0].tolist() == [True] * rows + [False] * (8 - rows)
         assert torch.equal(batch.is_demonstration, batch.observations[:, :1] == 99)
         assert (batch.weights[:rows] == 1).all()
@@ -225,8 +225,10 @@ def test_vec_normalize_is_fitted_to_the_demonstrations_and_scales_them(tmp_path)
     env = VecNormalize(make_vec_env(lambda: Random(BOX)), gamma=0.5)
     model = shown(DelayedTD3, env, data, batch_size=64).pretrain(1)
     np.testing.assert_allclose(env.obs_rms.mean, data["observations"].mean(0), rtol=1e-4)
-    assert abs(model._feed.batch.observations.mean()) < 0.5
-    np.testing.assert_allclose(model._feed.batch.rewards, 100 / 25, rtol=1e-3)  # 100, 150, 100...
+    assert abs(model._learner.batch.observations.mean()) < 0.5
+    np.testing.assert_allclose(
+        model._learner.batch.rewards, 100 / 25, rtol=1e-3
+    )  # 100, 150, 100...
     model.save(tmp_path / "model")
     with pytest.raises(ValueError, match="VecNormalize"):
         DelayedTD3.load(tmp_path / "model").load_demonstrations(data).pretrain(1)
@@ -246,14 +248,14 @@ def test_her_relabels_only_its_own_rows(cls):
     data["rewards"][:] = 7
     options = {"replay_buffer_class": sb3.HerReplayBuffer, "prioritized_replay": False}
     model = shown(cls, env(), data, learning_starts=0, **options).pretrain(2).learn(12)
-    assert (model._feed.batch.rewards[:, 0] == 7).tolist() == [True] * 4 + [False] * 4
+    assert (model._learner.batch.rewards[:, 0] == 7).tolist() == [True] * 4 + [False] * 4
     assert model.active_backend == "fused"
 
 
 def test_another_buffer_and_discrete_observations():
     env = Random(spaces.Discrete(3, start=5), spaces.Discrete(4))
     model = shown(PERDQN, env, replay_buffer_class=ReplayBuffer, prioritized_replay=False)
-    batch = model.pretrain(2).learn(20)._feed.batch
+    batch = model.pretrain(2).learn(20)._learner.batch
     assert batch.is_demonstration.sum() == 4
     assert {*batch.actions.ravel().tolist()} <= {0, 1, 2}
 

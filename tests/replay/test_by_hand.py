@@ -34,7 +34,7 @@ def test_every_replaced_array_reaches_the_update(cls):
     buffer.actions, buffer.dones = np.ones_like(buffer.actions), np.ones_like(buffer.dones)
     buffer.timeouts = np.broadcast_to(np.float32(0), buffer.timeouts.shape)
     model.train(1)
-    batch = model._feed.batch
+    batch = model._learner.batch
     fields = batch.observations["a"], batch.next_observations["a"], batch.actions, batch.discounts
     assert [field.unique().item() for field in fields] == [3, 4, 1, 0]
 
@@ -101,7 +101,7 @@ def test_a_vec_normalize_of_one_s_own_scales_each_reward_of_a_sample():
 def test_a_vec_normalize_of_one_s_own_scales_the_rewards_of_an_update():
     model = with_signs()
     model.train(1)
-    assert model._feed.batch.rewards.unique().tolist() == [1, 1.5]
+    assert model._learner.batch.rewards.unique().tolist() == [1, 1.5]
 
 
 def test_another_buffer_s_sample_may_be_borrowed():
@@ -109,4 +109,4 @@ def test_another_buffer_s_sample_may_be_borrowed():
     other.replay_buffer.rewards[:] = 9
     model.replay_buffer.sample = other.replay_buffer.sample
     model.train(1)
-    assert (model._feed.batch.rewards == 9).all()
+    assert (model._learner.batch.rewards == 9).all()

@@ -10,7 +10,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 
 from sb3_extras import PERDQN, DelayedTD3
-from sb3_extras._base import demonstrating
+from sb3_extras._learning import diagnostics
 from tests.support import Random, logged, small
 
 
@@ -57,7 +57,7 @@ def test_demonstrations_fill_the_wait(share, n_updates):
 
 
 def test_a_long_wait_is_told_of(monkeypatch, caplog):
-    monkeypatch.setattr(demonstrating, "_BURSTS_BEFORE_NOTICE", 5)
+    monkeypatch.setattr(diagnostics, "_BURSTS_BEFORE_NOTICE", 5)
     with_her(Timed(99)).learn(20)
     assert caplog.text.count("no whole episode") == 1
 
@@ -89,7 +89,7 @@ def test_goals_are_relabelled_by_the_present_env():
     model = with_her(Timed(10), batch_size=10).learn(12)
     model.set_env(Timed(10, pay=-7))
     model.train(1)
-    assert (model._feed.batch.rewards == -7).sum() == 8
+    assert (model._learner.batch.rewards == -7).sum() == 8
 
 
 def test_a_model_without_an_env_takes_its_buffer_and_then_an_env(tmp_path):
@@ -101,7 +101,7 @@ def test_a_model_without_an_env_takes_its_buffer_and_then_an_env(tmp_path):
     with pytest.raises(ValueError, match="set_env"):
         model.pretrain(1)
     model.set_env(Timed(10, pay=-7))
-    assert model.pretrain(1)._feed.batch.rewards.min() == -7
+    assert model.pretrain(1)._learner.batch.rewards.min() == -7
 
 
 def test_a_copied_buffer_gets_the_model_s_env():
@@ -112,5 +112,5 @@ def test_a_copied_buffer_gets_the_model_s_env():
 
 def test_a_batch_in_which_nothing_is_relabelled():
     model = with_her(Timed(10), demonstration_share=0.99)
-    batch = model.load_demonstrations(logged(Timed(10), 5)).learn(12)._feed.batch
+    batch = model.load_demonstrations(logged(Timed(10), 5)).learn(12)._learner.batch
     assert batch.is_demonstration.sum() == 7

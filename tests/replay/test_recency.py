@@ -34,7 +34,7 @@ def test_the_chances_worked(capacity, steps, n_envs):
     sample = model.replay_buffer.sample(20_000, generator=np.random.default_rng(0))
     assert shares(sample.rewards) == pytest.approx(CHANCES, abs=0.01)
     model.train(1, 20_000)
-    assert shares(model._feed.batch.rewards) == pytest.approx(CHANCES, abs=0.01)
+    assert shares(model._learner.batch.rewards) == pytest.approx(CHANCES, abs=0.01)
 
 
 def test_the_highest_draw_does_not_wrap_round_to_the_oldest():

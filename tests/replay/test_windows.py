@@ -88,4 +88,4 @@ def test_the_update_s_batch(way, backend, tmp_path):
         (tmp_path / "stock.pkl").write_bytes(pickle.dumps(stock))
         model.load_replay_buffer(tmp_path / "stock.pkl")
     model.train(1)
-    assert lengths(model._feed.batch) == LENGTHS
+    assert lengths(model._learner.batch) == LENGTHS

@@ -98,7 +98,7 @@ def test_every_rate_takes_a_schedule_or_bare_text(run):
         Path("own.yml").write_text(entry.format(given))
         run("train --algo acoff --env Pendulum-v1 -c own.yml")
         model = ACOff.load(f"logs/acoff/Pendulum-v1_{number}/Pendulum-v1.zip")
-        schedules = {"learning_rate": model.lr_schedule, **model._own_schedules}
+        schedules = {"learning_rate": model.lr_schedule, **model._settings.schedules}
         found = {name: schedule(0.5) for name, schedule in schedules.items()}
         assert found == pytest.approx({name: halfway * rate for name, rate in rates.items()})
 

@@ -1,0 +1,276 @@
+"""Draws a batch, fits the scales, runs the update on one of the backends, and sets priorities."""
+
+import contextlib
+import copy
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.vec_env import VecNormalize
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from sb3_extras._generators import global_generators_untouched
+from sb3_extras._learning.backend import Backend, Job
+from sb3_extras._learning.batch import Batch
+from sb3_extras._learning.batch_loader import BatchLoader, Noise
+from sb3_extras._learning.mixed_loader import MixedLoader
+from sb3_extras._learning.randomness import torch_seeded_from
+from sb3_extras._learning.scales import Replay, Scales
+from sb3_extras._learning.updater import Logged, Metrics, Outcome, Phase, Update, Updater
+from sb3_extras._networks.layers import lock_of
+from sb3_extras._networks.normalizer import RunningMoments, Undo
+from sb3_extras._networks.norms import lengths_kept, normed_weights
+from sb3_extras._networks.predictor import note_masks
+from sb3_extras._networks.reward_scale import value_unit
+from sb3_extras._replay import return_range
+from sb3_extras._replay.episodes import awaits_episode, can_be_sampled
+from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
+from sb3_extras._replay.setup import DEFAULT_BETA
+from sb3_extras._replay.uniform import UniformReplayBuffer
+from sb3_extras._spaces import ActionFormat
+
+_LIMITS = ("max_grad_norm", "max_grad_value")
+_UPDATES_LOOKED_AHEAD = 1024  # For the phases that delays give.
+
+
+class Rule(NamedTuple):
+    """An algorithm's update, and what the learner must know of it."""
+
+    policy: Any
+    update: Update
+    noise: Callable[[int], tuple[Noise, Noise]]  # For so many rows.
+    phase: Callable[[int], Phase]  # Of the update with this number, counted from 1.
+    settings: Callable[[], object]  # All that a recording of it would freeze.
+    job: Callable[[], Job]
+    critics_optimizer: Callable[[], Optimizer]
+    device: torch.device
+
+
+class Source(NamedTuple):
+    """Of the batches."""
+
+    buffer: Any
+    env: VecNormalize | None
+    generator: np.random.Generator
+
+
+class Learner:
+    """:param settings: the model's options by name, which may change between two calls.
+    :param scales_state: plain values that a model's file keeps.
+    """
+
+    _errors: np.ndarray  # The latest update's TD errors, free of the rewards' units.
+
+    def __init__(
+        self,
+        name: str,
+        actions: ActionFormat,
+        settings: dict[str, Any],
+        scales_state: dict[str, Any],
+    ) -> None:
+        self._actions, self._settings = actions, settings
+        self.backend = Backend(name, announces=True)
+        self._updater, self.scales = Updater(self.backend), Scales(scales_state)
+        self.demonstrations: UniformReplayBuffer | None = None
+        self.loader = BatchLoader(actions)
+
+    @property
+    def batch(self) -> Batch:
+        """The latest one."""
+        return self.loader.batch
+
+    def use(self, demonstrations: UniformReplayBuffer | None, gives_masks: bool) -> None:
+        """A policy that learns among the legal actions alone is lost in an env without masks."""
+        if demonstrations is not self.demonstrations or gives_masks != self.loader.gives_masks:
+            self.demonstrations, self.loader.gives_masks = demonstrations, gives_masks
+            self.loader = self.new_loader()
+
+    def new_loader(self) -> BatchLoader:
+        if self.demonstrations is None:
+            return BatchLoader(self._actions, self.loader.gives_masks)
+        loader = MixedLoader(self._actions, self.demonstrations, self.loader.gives_masks)
+        loader.share = self._settings["demonstration_share"]
+        return loader
+
+    def look_again(self) -> None:
+        """For when the user's code may have run."""
+        self.backend.look_again()
+        self.loader.look_again()
+
+    def refresh_backend(self, rule: Rule) -> bool:
+        """Tells whether it is fused."""
+        return self.backend.refresh(rule.settings, rule.job)
+
+    def _draws_demonstrations(self) -> bool:
+        return self.demonstrations is not None and bool(self._settings["demonstration_share"])
+
+    def awaits_episode(self, buffer: Any) -> bool:
+        """Whether there is nothing to draw until HER has a whole one."""
+        return awaits_episode(buffer) and not self._draws_demonstrations()
+
+    def check_data(self, buffer: Any) -> None:
+        if self._draws_demonstrations() or can_be_sampled(buffer):
+            return
+        if self.demonstrations is None:
+            raise ValueError("There is nothing to learn from: call load_demonstrations first")
+        raise ValueError("demonstration_share is 0, and the replay buffer is empty")
+
+    def prepare(self, buffer: Any, progress_remaining: float) -> Logged:
+        """Hands the settings to the buffers, before a burst."""
+        settings, kinds = self._settings, type(buffer).__mro__  # Quicker than `isinstance` here.
+        if (shown := self.demonstrations) is not None:
+            shown.n_steps, shown.gamma = settings["n_steps"], settings["gamma"]
+            self.loader.share = settings["demonstration_share"]  # type: ignore[attr-defined]
+        if UniformReplayBuffer in kinds:
+            buffer.n_steps, buffer.gamma = settings["n_steps"], settings["gamma"]
+            buffer._recency = settings["replay_recency"]
+        if PrioritizedReplayBuffer not in kinds or settings["prioritized_replay"] == "lap":
+            return ()
+        start = DEFAULT_BETA if (given := settings["priority_beta"]) is None else given
+        buffer.beta = 1 - (1 - start) * progress_remaining
+        return [("train/priority_beta", buffer.beta)]
+
+    def update(self, rule: Rule, source: Source, batch_size: int, number: int) -> Logged:
+        """If the update itself fails, the scales are left as they were."""
+        policy, backend = rule.policy, self.backend
+        with lock_of(policy):  # Between two updates, another thread may predict.
+            if not self.refresh_backend(rule) and backend.has_modes:
+                policy.set_training_mode(True)
+            batch = self._draw(self.loader, rule, source, batch_size)
+            if batch.action_masks is not None:
+                note_masks(policy, batch.action_masks)
+            undo = self.fit_observations(rule, source, batch.observations)
+            if self.scales.fits_values:
+                per_step = self.loader.rewards_per_step(source.buffer)
+                if self.scales.are_values_due(per_step, source.buffer, number - 1):
+                    undo = self.fit_values(rule, source, batch) + undo
+            try:
+                if backend.has_modes:
+                    with torch_seeded_from(source.generator, number):
+                        outcome = self._run(rule, batch, rule.phase(number), source.generator)
+                else:
+                    outcome = self._run(rule, batch, rule.phase(number), source.generator)
+            except Exception:
+                for take_back in undo:
+                    take_back()
+                raise
+        self._errors, metrics = outcome
+        self.loader.report_errors(source.buffer, self._errors)
+        return metrics
+
+    def _draw(self, loader: BatchLoader, rule: Rule, source: Source, size: int) -> Batch:
+        loader.draw(source.buffer, size, source.env, self._settings["gamma"], source.generator)
+        loader.add_noise(*rule.noise(size))
+        return loader.batch
+
+    def fit_observations(self, rule: Rule, source: Source, observations: Any) -> Undo:
+        """Fitted to what the updates are given, the scales hold whoever has filled the buffer."""
+        optimizer = rule.critics_optimizer
+        return self.scales.fit_observations(rule.policy, observations, source.buffer, optimizer)
+
+    def replay(self, source: Source) -> Replay:
+        buffers = [source.buffer, *[self.demonstrations] * self._draws_demonstrations()]
+        return Replay(buffers, source.env, self._settings["gamma"])
+
+    def fit_values(self, rule: Rule, source: Source, batch: Batch) -> Undo:
+        replay, is_on = self.replay(source), self._settings["normalize_rewards"]
+        with global_generators_untouched():  # The user's layers may draw.
+            return self.scales.fit_values(rule.policy, batch, replay, is_on, rule.critics_optimizer)
+
+    def _run(
+        self, rule: Rule, batch: Batch, phase: Phase, generator: np.random.Generator
+    ) -> Outcome:
+        policy = rule.policy
+        if self.backend.is_fused:
+
+            def in_training_mode(batch: Batch, phase: Phase) -> tuple[Tensor, Metrics]:
+                policy.set_training_mode(True)
+                with torch.enable_grad():
+                    return rule.update(batch, phase)
+
+            if outcome := self._updater.by_tape(in_training_mode, batch, phase, generator):
+                return outcome
+            policy.set_training_mode(True)
+        self.backend.end_any_rehearsal()
+        with contextlib.ExitStack() as stack:
+            if not torch.is_grad_enabled():
+                stack.enter_context(torch.enable_grad())
+            if getattr(policy, "normalize_observations", False):
+                for moments in policy.normalizer.by_key.values():
+                    stack.enter_context(moments.unchanging(rule.device))
+            return self._updater.by_torch(rule.update, batch, phase, generator, rule.device)
+
+    def step(
+        self, loss: Tensor, optimizer: Optimizer, part: str | None, normed: nn.Module | None
+    ) -> None:
+        """:param part: the key of its clipping limits, if any apply.
+        :param normed: a network whose units keep the length of their weights.
+        """
+
+        def limits() -> Any:
+            given = [self._settings[name] if part else None for name in _LIMITS]
+            return [each.get(part) if isinstance(each, dict) else each for each in given]
+
+        with lengths_kept([] if normed is None else normed_weights(normed)):
+            self.backend.steps.optimizer_step(loss, optimizer, limits)
+
+    def polyak_update(self, online: nn.Module, target: nn.Module) -> None:
+        self.backend.steps.polyak_update(online, target, lambda: self._settings["tau"])
+
+    def rates(
+        self, schedules: dict[str, Schedule], progress_remaining: float, n_updates: int
+    ) -> dict[str, float]:
+        slowing = math.sqrt(1 + self._settings["learning_rate_decay"] * n_updates)
+        return {name: each(progress_remaining) / slowing for name, each in schedules.items()}
+
+    def bc_weight(self, buffer: Any) -> float:
+        """It fades as the model's own experience grows, or it could never outdo a demonstrator."""
+        shown = 0 if self.demonstrations is None else self.demonstrations.size()
+        return self._settings["bc_coef"] * shown / (shown + buffer.size() * buffer.n_envs)
+
+    def latest_figures(
+        self, policy: nn.Module, optimizers: dict[str, Optimizer]
+    ) -> dict[str, float]:
+        norms = self.backend.steps.gradient_norms
+        found = {f"{n}_grad_norm": norms[o].item() for n, o in optimizers.items() if o in norms}
+        return found | {"td_error": float(abs(self._errors).mean() * value_unit(policy))}
+
+    def run_recorded(self, rule: Rule, name: str, function: Callable[[], None]) -> None:
+        """For a step beside the update that reads and writes the networks alone."""
+        with lock_of(rule.policy):
+            if not self.refresh_backend(rule) or self.backend.run(name, function) is None:
+                self.backend.end_any_rehearsal()
+                function()
+
+    def is_rehearsed(self) -> bool:
+        return bool(self.backend.tapes) if self.backend.is_fused else hasattr(self.loader, "batch")
+
+    def rehearse(self, rule: Rule, scratch: Source, batch_size: int, n_updates: int) -> None:
+        """Compiles and records what updates need, on a buffer that is thrown away."""
+        buffer, loader = scratch.buffer, copy.copy(self.loader)
+        self.prepare(buffer, 1.0)
+        batch = self._draw(loader, rule, scratch, batch_size)
+        loader.report_errors(buffer, np.zeros(batch_size, np.float32))
+        RunningMoments(1).update(np.zeros((2, 1), np.float32))
+        return_range.sizes(rewards := buffer.rewards[: buffer.size()])
+        return_range.of_buffer(buffer, rewards, self._settings["gamma"])
+        coming = range(n_updates + 1, n_updates + _UPDATES_LOOKED_AHEAD + 1)
+        for phase in dict.fromkeys(map(rule.phase, coming)) if self.backend.is_fused else ():
+            with self.backend.rehearsal():
+                self._run(rule, batch, phase, scratch.generator)
+
+
+def mean_metrics(updates: Iterable[Logged]) -> Logged:
+    """Not every update logs every name."""
+    sums: dict[str, list[float]] = defaultdict(lambda: [0.0, 0])
+    for name, value in chain.from_iterable(updates):
+        total = sums[name]
+        total[0] += value
+        total[1] += 1
+    return [(name, total / count) for name, (total, count) in sums.items()]

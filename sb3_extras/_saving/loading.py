@@ -1,0 +1,44 @@
+"""From a model's file and the arguments of `load` to those of SB3's."""
+
+from typing import Any, BinaryIO, NamedTuple
+
+from sb3_extras._saving import buffer_change, migrations, model_file, untrusted
+
+
+class Loading(NamedTuple):
+    header: dict[str, Any]
+    custom_objects: dict[str, Any]
+    keywords: dict[str, Any]
+
+
+def prepare(
+    cls: Any,
+    file: BinaryIO,
+    name: object,
+    given: dict[str, Any],
+    weights_only: bool,
+    keywords: dict[str, Any],
+) -> Loading:
+    """:param given: the call's `custom_objects`."""
+    header = model_file.read_header(file, name)
+    saved_by = model_file.algorithm_of(header)
+    if (owner := migrations.LOADS_INTO.get(saved_by, saved_by)) != cls._file_name:
+        raise ValueError(
+            f"{name} was saved by {saved_by}, so {cls.__name__} cannot load it."
+            + (f" Use {owner}.load." if owner.isidentifier() else "")
+        )
+    model_file.check_keywords(cls, header, keywords)
+    if "stats_window_size" in keywords:
+        keywords["_stats_window_size"] = keywords.pop("stats_window_size")
+    if weights_only:
+        untrusted.check_tensors(file, name)
+        # SB3 compares a `policy_kwargs` among the keywords with the file's.
+        replaced = given.keys() | (keywords.keys() - {"policy_kwargs"})
+        objects = untrusted.attributes_of(cls, header, name, replaced)
+        objects |= {key: keywords[key] for key in replaced & keywords.keys()}
+    else:
+        objects = migrations.noises_in(header)
+    implied = migrations.attributes_for(header)
+    implied |= buffer_change.attributes_for(header | implied, given | keywords)
+    implied = {key: value for key, value in implied.items() if key not in given}
+    return Loading(header, objects | given, implied | keywords)

@@ -1,0 +1,99 @@
+"""ACOff's own arguments."""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_extras._base.actor_critic import POLICY_DELAY, TwinOptions
+from sb3_extras._base.options import FLAG, Option, check_rate, count, number, one_of, or_else
+from sb3_extras._checks import Rate, check_number, number_after_auto, refuse_unused, whole_number
+from sb3_extras._spaces import ActionFormat
+
+
+def initial_ent_coef(name: str, value: Any) -> float:
+    if isinstance(value, str):
+        return number_after_auto(name, value, 0.1)
+    check_number(name, value)
+    return value or 1.0
+
+
+def _check_ent_coef(name: str, value: Any) -> None:
+    initial_ent_coef(name, value)
+
+
+class Options(TwinOptions, total=False):
+    log_std_learning_rate: Annotated[
+        Rate | None,
+        Option(
+            "the rate of the log std's free part. None follows the actor's.",
+            or_else(None, check_rate),
+        ),
+    ]
+    baseline: Annotated[
+        str | None,
+        Option(
+            '"value" for a learned V, "mean" for the mean of a state\'s actions, or None.',
+            one_of("value", "mean", None),
+            "value",
+        ),
+    ]
+    normalize_advantage: Annotated[
+        bool, Option("whether advantages are standardised over the batch.", FLAG, True)
+    ]
+    n_action_samples: Annotated[
+        int | str,
+        Option('actions drawn per state, or "all" for Discrete.', or_else("all", count()), 8),
+    ]
+    noise_correlation: Annotated[
+        float,
+        Option(
+            "the lag-1 correlation of the noise from which actions are drawn.",
+            number(high=0.9999),
+            0.0,
+        ),
+    ]
+    policy_delay: Annotated[int, POLICY_DELAY]
+
+
+STOCK_OPTIONS: dict[str, Any] = {
+    "qf_learning_rate": {"help": "the critics' and the baseline's rate. None follows the actor's."},
+    "saturation_penalty": {"help": "keeps every legal choice likely enough to be tried."},
+    "action_noise": Option("one of SB3's, added to Box actions while collecting."),
+    "ent_coef": Option(
+        'the entropy\'s weight: a number, or tuned from 0.1 ("auto") or as in "auto_0.5".',
+        _check_ent_coef,
+    ),
+    "target_update_interval": Option("updates between moves of the critics' targets.", count()),
+    "target_entropy": Option(
+        'what a tuned weight aims at. "auto" is -1 for each entry of a Box, plus half of the most '
+        "that the choices allow.",
+        or_else("auto", number(-math.inf)),
+    ),
+    "use_sde": Option("SAC's gSDE, which is refused. `noise_correlation` takes its place."),
+    "sde_sample_freq": Option("likewise."),
+    "use_sde_at_warmup": Option("likewise."),
+}
+
+
+def check_together(values: dict[str, Any], space: spaces.Space) -> None:
+    actions, samples = ActionFormat(space), values["n_action_samples"]
+    if samples != "all":
+        whole_number("batch_size times n_action_samples", values["batch_size"] * samples, 1)
+    elif not isinstance(space, spaces.Discrete):
+        raise ValueError('n_action_samples="all" is possible for Discrete actions only')
+    if values["baseline"] == "mean" and samples == 1:
+        raise ValueError('baseline="mean" needs n_action_samples >= 2, or every advantage is 0')
+    if not actions.n_choices:
+        refuse_unused(
+            "a Box has no choices", saturation_penalty=values["saturation_penalty"] or None
+        )
+    if not actions.n_amounts:
+        rate = values["log_std_learning_rate"]
+        refuse_unused("discrete actions have no std", log_std_learning_rate=rate)
+    if (target := values["target_entropy"]) != "auto":
+        if not isinstance(values["ent_coef"], str):
+            refuse_unused("ent_coef is fixed", target_entropy=target)
+        if not actions.n_amounts:
+            check_number("target_entropy", target, high=float(np.log(actions.choices).sum()))
