@@ -1,5 +1,6 @@
 """Fast off-policy algorithms for Stable-Baselines3, with prioritized replay and exact resume."""
 
+from sb3_extras import _migrations
 from sb3_extras._acting.env_state import Replayable
 from sb3_extras._acting.lean_vec_env import NestedVecEnv
 from sb3_extras._export.c_file import export_c
@@ -25,3 +26,5 @@ __all__ = [
     "export_c",
     "export_onnx",
 ]
+
+_migrations.register_old_modules()

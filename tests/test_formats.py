@@ -6,6 +6,8 @@ import json
 import pickle
 import re
 import shutil
+import subprocess
+import sys
 import warnings
 import zipfile
 from pathlib import Path
@@ -120,6 +122,12 @@ def test_a_policy_acts_as_it_did(folder, cls, env, options):
     assert_acts_as_it_did(type(unpickled).load(folder / "saved.pt"), folder)
 
 
+def test_a_program_that_has_not_imported_us_finds_the_old_modules():
+    program = "import pickle, sys; pickle.loads(sys.stdin.buffer.read())"
+    named = b"csb3_extras._common.normalizer\nRunningMoments\n."
+    subprocess.run([sys.executable, "-c", program], input=named, check=True)
+
+
 class CompareWithFile(BaseCallback):
     """Just before the first step, the model holds what plain torch reads from the checkpoint."""
 
@@ -196,4 +204,5 @@ def test_new_files_name_no_module_that_the_release_s_do_not(tmp_path):
     write_missing(tmp_path)
     named = modules_named_in(tmp_path)
     assert named >= {b"sb3_extras.acoff.policies", b"sb3_extras._replay.uniform"}
+    assert not any(name.startswith(b"sb3_extras._common") for name in named)
     assert named - modules_named_in(FORMATS[-1]) == set()

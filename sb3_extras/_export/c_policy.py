@@ -13,8 +13,8 @@ from torch import nn
 from sb3_extras._export.c_code import Body, NotExportableError, Vector, clamped
 from sb3_extras._export.c_layers import write_layer, write_softmax
 from sb3_extras._export.env_normalizers import Standardization
+from sb3_extras._migrations import NormalizedExtractor
 from sb3_extras._networks.images import is_other_frame
-from sb3_extras._networks.migrations import NormalizedExtractor
 from sb3_extras._networks.network import _SCALES_FRAMES
 from sb3_extras._spaces import ActionFormat, MixedFormat, Part, by_key
 from sb3_extras.acoff._networks import Actor

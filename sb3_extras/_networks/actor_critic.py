@@ -23,9 +23,8 @@ class ActorCriticPolicy(ExtrasPolicy):
     )
     _acting = "actor"
 
-    # For released policies, which are unpickled without `__init__`.
-    batch_norm = actor_layer_norm = False
-    n_atoms = 1
+    batch_norm: bool
+    actor_layer_norm: bool
 
     def _take_options(self, n_critics: int, n_atoms: int, **switches: bool) -> None:
         self.n_critics = whole_number("n_critics", n_critics, 1)

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sb3_extras import _migrations
+
 
 class Atoms(nn.Module):
     """Evenly spaced `values`, in the rewards' units. A target shares its critic's."""
@@ -16,8 +18,7 @@ class Atoms(nn.Module):
         self.register_buffer("values", torch.linspace(-1, 1, count))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        if "seen" not in self._buffers:  # Formats 1 and 2 kept the returns' extremes.
-            state_dict.pop(f"{prefix}seen", None)
+        _migrations.drop_extremes(self, state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def forward(self, logits: Tensor) -> Tensor:

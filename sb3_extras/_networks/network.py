@@ -12,7 +12,7 @@ from stable_baselines3.common.utils import get_device
 from torch import Tensor, nn
 from typing_extensions import Self
 
-from sb3_extras._networks import migrations
+from sb3_extras import _migrations
 from sb3_extras._networks.images import preprocess
 from sb3_extras._spaces import has_start
 
@@ -33,8 +33,11 @@ class Network(BaseModel):
         """The layers after the extractor. The features are the first columns of their input."""
         raise NotImplementedError
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(_migrations.module_state(type(self), state))
+
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        migrations.unwrap_extractor(self, state_dict, prefix)
+        _migrations.unwrap_extractor(self, state_dict, prefix)
         if prefix + _INITIAL in state_dict and _INITIAL not in self._buffers:
             mark_initial(self, is_random=False)
         elif _INITIAL in self._buffers:

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from torch import nn
 
-from sb3_extras._networks import migrations
+from sb3_extras import _migrations
 from sb3_extras._networks.fitting import (
     ABSOLUTE_FLOOR,
     NO_LIMIT,
@@ -79,12 +79,12 @@ class RunningMoments(OnCpu):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        migrations.add_limits(self._buffers, "")
+        _migrations.add_limits(self._buffers, "")
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        migrations.add_limits(state_dict, prefix)
+        _migrations.add_limits(state_dict, prefix)
         if not self.count.item():
-            migrations.fill_if_absent(self, state_dict, prefix)
+            _migrations.fill_if_absent(self, state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _terms(self, device: torch.device) -> list[torch.Tensor]:

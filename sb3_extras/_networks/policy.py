@@ -15,9 +15,9 @@ from stable_baselines3.common.utils import get_device
 from torch import nn
 from typing_extensions import Self
 
+from sb3_extras import _migrations
 from sb3_extras._checks import check_choice, copy_containers, refuse_unused
 from sb3_extras._glossary import documented
-from sb3_extras._networks import migrations
 from sb3_extras._networks.atoms import Atoms
 from sb3_extras._networks.images import extractor_for, is_other_frame
 from sb3_extras._networks.layers import submodule
@@ -74,8 +74,9 @@ class ExtrasPolicy(Predictor):
     _architecture_names: ClassVar[tuple[str, ...]] = ()
     _acting: ClassVar[str]  # The network that chooses actions.
 
-    # For released policies, which are unpickled without `__init__`.
-    layer_norm = unit_weights = averaged = tabular = scale_all_frames = False
+    layer_norm: bool
+    unit_weights: bool
+    averaged: bool
 
     def __init__(
         self,
@@ -101,11 +102,14 @@ class ExtrasPolicy(Predictor):
         kwargs = copy_containers(kwargs) | {"features_extractor_class": extractor}
         super().__init__(observation_space, action_space, *args, **kwargs)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(_migrations.module_state(type(self), state))
+
     @classmethod
     def load(cls, path: str, device: torch.device | str = "auto") -> Self:
         """SB3's, but by way of the CPU: the statistics are float64, which MPS does not have."""
         saved = torch.load(path, map_location="cpu", weights_only=False)
-        policy = cls(**migrations.policy_arguments(saved["data"]))
+        policy = cls(**_migrations.policy_arguments(saved["data"]))
         policy.load_state_dict(saved["state_dict"])
         return policy.to(get_device(device))
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sb3_extras._networks import migrations
+from sb3_extras import _migrations
 
 
 class OnCpu(nn.Module):
@@ -20,7 +20,7 @@ class OnCpu(nn.Module):
 class RewardScale(OnCpu):
     """A critic's last layer gives its values in multiples of `unit`."""
 
-    UNKNOWN = migrations.UNKNOWN
+    UNKNOWN = _migrations.UNKNOWN
 
     unit: Tensor
     n_transitions: Tensor  # Behind the unit and any atoms. At 0, no value means anything yet.
@@ -38,7 +38,7 @@ class RewardScale(OnCpu):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         if self.unit.item() == 1:
-            migrations.fill_if_absent(self, state_dict, prefix)
+            _migrations.fill_if_absent(self, state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args)
         if self.unit.item() != 1:
             self.is_in_use = True

@@ -6,9 +6,8 @@ from typing import Any
 
 from stable_baselines3.common.buffers import NStepReplayBuffer
 
+from sb3_extras import _migrations
 from sb3_extras._replay.uniform import UniformReplayBuffer
-
-_MOST_USUAL_N_STEPS = 3  # No default or preset has given more, and older files do not say.
 
 
 def attributes_for(header: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -16,8 +15,7 @@ def attributes_for(header: dict[str, Any], changes: dict[str, Any]) -> dict[str,
     if "replay_buffer_class" not in changes:
         return values
     kind = changes["replay_buffer_class"] or UniformReplayBuffer
-    n_steps = header.get("n_steps", 1)
-    was_chosen = n_steps == header.get("_given_n_steps") or n_steps > _MOST_USUAL_N_STEPS
+    was_chosen = _migrations.n_steps_was_chosen(header)
     if not (was_chosen or issubclass(kind, UniformReplayBuffer | NStepReplayBuffer)):
         values["n_steps"] = None
     keeps_recency = issubclass(kind, UniformReplayBuffer) or "replay_recency" in changes

@@ -131,7 +131,7 @@ def _chance_of(env: Any) -> tuple[list[Any], list[Any]] | None:
 
 
 def _go_on_from_log(evaluator: EvalCallback, step: int, n_envs: int) -> None:
-    """For a checkpoint that does not know this callback, as those of format 2 do not."""
+    """For a checkpoint that does not know this callback."""
     if evaluator.log_path is None or not (path := Path(f"{evaluator.log_path}.npz")).is_file():
         return
     with np.load(path) as log:

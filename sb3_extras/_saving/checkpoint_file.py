@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypedDict
 
 import cloudpickle
 
+from sb3_extras import _migrations
 from sb3_extras._saving import model_file
 from sb3_extras._saving.files import discard, drafts_beside, replacing
 
@@ -16,7 +17,7 @@ CHECKPOINT_FORMAT = 3
 FILE_NAME = "checkpoint.zip"
 
 _RUN, _BUFFER, _VERSION = "run.pkl", "replay_buffer.pkl", "checkpoint_format"
-_DEMONSTRATIONS = "demonstrations.pkl"  # Since format 2, if the model has any.
+_DEMONSTRATIONS = "demonstrations.pkl"  # If the model has any.
 
 
 class Run(TypedDict):
@@ -29,7 +30,7 @@ class Run(TypedDict):
     global_generators: tuple[Any, ...]
     holds: dict[str, Any]
     env: dict[str, Any]
-    callbacks: list[dict[str, Any]]  # Since format 3.
+    callbacks: list[dict[str, Any]]
 
 
 class RunPosition(NamedTuple):
@@ -111,7 +112,7 @@ def may_replace(file: Path, position: RunPosition) -> bool:
 
 
 def read_run(file: Path) -> Run:
-    return {"callbacks": []} | _read(file, _RUN)
+    return _migrations.checkpoint_run(_read(file, _RUN))
 
 
 def read_buffer(file: Path) -> object:

@@ -2,7 +2,8 @@
 
 from typing import Any, BinaryIO, NamedTuple
 
-from sb3_extras._saving import buffer_change, migrations, model_file, untrusted
+from sb3_extras import _migrations
+from sb3_extras._saving import buffer_change, model_file, plain_pickle, untrusted
 
 
 class Loading(NamedTuple):
@@ -22,7 +23,7 @@ def prepare(
     """:param given: the call's `custom_objects`."""
     header = model_file.read_header(file, name)
     saved_by = model_file.algorithm_of(header)
-    if (owner := migrations.LOADS_INTO.get(saved_by, saved_by)) != cls._file_name:
+    if (owner := _migrations.LOADS_INTO.get(saved_by, saved_by)) != cls._file_name:
         raise ValueError(
             f"{name} was saved by {saved_by}, so {cls.__name__} cannot load it."
             + (f" Use {owner}.load." if owner.isidentifier() else "")
@@ -37,8 +38,12 @@ def prepare(
         objects = untrusted.attributes_of(cls, header, name, replaced)
         objects |= {key: keywords[key] for key in replaced & keywords.keys()}
     else:
-        objects = migrations.noises_in(header)
-    implied = migrations.attributes_for(header)
+        objects = {
+            key: plain_pickle.loads(model_file.pickle_in(entry), plain_pickle.is_library_part)
+            for key, entry in header.items()
+            if _migrations.may_copy_its_class(entry)
+        }
+    implied = _migrations.attributes_for(header, saved_by)
     implied |= buffer_change.attributes_for(header | implied, given | keywords)
     implied = {key: value for key, value in implied.items() if key not in given}
     return Loading(header, objects | given, implied | keywords)

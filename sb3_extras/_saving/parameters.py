@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from stable_baselines3.common.save_util import load_from_zip_file
 
-from sb3_extras._saving import migrations, model_file
+from sb3_extras import _migrations
+from sb3_extras._saving import model_file
 from sb3_extras._saving.files import reading
 
 _IMPLEMENTATION_FLAGS = ("fused", "foreach", "capturable")
@@ -23,7 +24,7 @@ def read(source: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     with reading(source, "zip") as file:
         header = model_file.read_header(file, source, may_lack_data=True)
         _, values, _ = load_from_zip_file(file, load_data=False, device="cpu")
-    migrations.convert_parameters(values, header)
+    _migrations.convert_parameters(values, header)
     return values, header
 
 

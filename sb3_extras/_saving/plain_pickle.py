@@ -37,10 +37,7 @@ _WITH_STATE = (
 # These are only named, for a model to call with arguments from the file.
 _NAMED = (policies.BasePolicy, torch_layers.BaseFeaturesExtractor, torch.optim.Optimizer)
 _ENUMS = (type_aliases.TrainFrequencyUnit, GoalSelectionStrategy)
-_IMPORTED_ON_DEMAND = (
-    "sb3_extras._common.exploration",
-    "stable_baselines3.common.sb2_compat.rmsprop_tf_like",
-)
+_IMPORTED_ON_DEMAND = ("stable_baselines3.common.sb2_compat.rmsprop_tf_like",)
 # SB3's older schedules are closures. Each becomes the class that does the same.
 _CLOSURES: dict[str, tuple[type, tuple[str, ...]]] = {
     "constant_fn.<locals>.func": (utils.ConstantSchedule, ("val",)),

@@ -168,10 +168,6 @@ class Critic(_Head, ValueNetwork):
         self.q_networks = nn.ModuleList(make(n_inputs, n_outputs) for _ in range(policy.n_critics))
         self.atoms = policy._shared_atoms(policy.n_atoms) if policy.n_atoms > 1 else None
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Released critics have no atoms. A class default would hide the module."""
-        super().__setstate__(state if "atoms" in state["_modules"] else {"atoms": None} | state)
-
     def forward(
         self, obs: PyTorchObs, actions: Tensor, count: int | None = None
     ) -> tuple[Tensor, ...]:

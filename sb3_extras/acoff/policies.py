@@ -10,10 +10,10 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import Tensor, nn
 
+from sb3_extras import _migrations
 from sb3_extras._checks import check_choice, check_number, refuse_unused
 from sb3_extras._glossary import documented
 from sb3_extras._networks.actor_critic import NORM_OPTIONS, ActorCriticPolicy
-from sb3_extras._networks.migrations import convert_reward_moments
 from sb3_extras._networks.network import networks_of
 from sb3_extras._networks.policy import check_table, mlp
 from sb3_extras.acoff._distributions import LOG_STD_MAX, LOG_STD_MIN
@@ -157,8 +157,7 @@ class MlpPolicy(ActorCriticPolicy):
         self.critic_target.set_training_mode(False)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        if "reward_scale" in self._modules:
-            convert_reward_moments(self, state_dict, prefix)
+        _migrations.convert_reward_moments(self, state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def train(self, mode: bool = True) -> "MlpPolicy":

@@ -74,7 +74,6 @@ class RainbowQNetwork(ValueNetwork, Predictor, QNetwork):
     """With `dueling`, `q_net` gives the advantages and `value_net`, a second MLP, the value."""
 
     atoms: Tensor
-    layer_norm = tabular = False  # For released networks, which are unpickled without `__init__`.
 
     def __init__(
         self,

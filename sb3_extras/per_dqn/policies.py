@@ -35,8 +35,6 @@ class MlpPolicy(ExtrasPolicy, DQNPolicy):
     _architecture_names = (*RAINBOW_ARGUMENTS, "fit_atoms", "unit_weights", "averaged")
     _acting = "q_net"
 
-    fit_atoms = False  # For released policies, which are unpickled without `__init__`.
-
     def __init__(
         self,
         observation_space: Any,

@@ -1,1 +1,0 @@
-"""Only the module paths that saved files name. The classes live elsewhere."""
