@@ -6,9 +6,9 @@ import pytest
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.logger import KVWriter, Logger
 
-from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3
+from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3, ResumableCheckpoint
 
 BOX = spaces.Box(np.float32([-1, 0]), np.float32([3, 0.5]))
 DISCRETE = spaces.Discrete(3)
@@ -193,3 +193,35 @@ class At(BaseCallback):
 
 def crash(model):
     raise Interrupt
+
+
+def interrupted(model, folder, steps=90, at=58):
+    with pytest.raises(Interrupt):
+        model.learn(
+            steps, [ResumableCheckpoint(folder, 25), At(at // model.n_envs, crash)], log_interval=1
+        )
+
+
+def assert_resumes_exactly(cls, make_env, folder, steps=90, at=58, **options):
+    unbroken = small(cls, make_env(), **options).learn(steps)
+    interrupted(small(cls, make_env(), **options), folder, steps, at)
+    np.random.seed(123)
+    resumed = cls.resume(folder, make_env())
+    assert resumed.num_timesteps == unbroken.num_timesteps
+    assert [e["r"] for e in resumed.ep_info_buffer] == [e["r"] for e in unbroken.ep_info_buffer]
+    assert_identical(resumed, unbroken)
+    resumed.env.close(), unbroken.env.close()
+
+
+class Pages(KVWriter):
+    def __init__(self, seen):
+        self.seen = seen
+
+    def write(self, values, excluded, step=0):
+        self.seen.append({k: v for k, v in values.items() if not k.endswith(("fps", "elapsed"))})
+
+
+def left_to_torch(model):
+    tapes = [*model._learner.backend.tapes.values(), *model._predictions.backend.tapes.values()]
+    assert len(tapes) >= 2
+    return {name for tape in tapes for name in tape.left_to_torch}

@@ -19,10 +19,17 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3, Replayable
 from sb3_extras._spaces import ActionFormat
-from tests.backends.test_choice import left_to_torch
-from tests.common.test_resume import assert_resumes_exactly
 from tests.mixed_envs import MODE_AND_AMOUNT, NESTED, MaskedMixed, RandomMixed, numbers_in
-from tests.support import BOX, DISCRETE, VECTOR, Random, learner_state, small
+from tests.support import (
+    BOX,
+    DISCRETE,
+    VECTOR,
+    Random,
+    assert_resumes_exactly,
+    learner_state,
+    left_to_torch,
+    small,
+)
 
 ACTION = {
     "mode": 1,

@@ -21,6 +21,7 @@ from tests.support import (
     assert_identical,
     each_class,
     learner_state,
+    left_to_torch,
     small,
 )
 
@@ -31,12 +32,6 @@ class OwnExtractor(FlattenExtractor):
 
 class OwnReLU(nn.ReLU):
     pass
-
-
-def left_to_torch(model):
-    tapes = [*model._learner.backend.tapes.values(), *model._predictions.backend.tapes.values()]
-    assert len(tapes) >= 2
-    return {name for tape in tapes for name in tape.left_to_torch}
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,15 @@ from torch import nn
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3, Replayable, export_onnx
 from sb3_extras._kernels import processor
 from sb3_extras._networks.images import FrameCNN
-from tests.common.test_resume import assert_resumes_exactly
-from tests.support import VECTOR, Random, actions_for, each_class, learner_state, small
+from tests.support import (
+    VECTOR,
+    Random,
+    actions_for,
+    assert_resumes_exactly,
+    each_class,
+    learner_state,
+    small,
+)
 
 
 def frames(shape, dtype=bool):

@@ -20,9 +20,18 @@ from sb3_extras._learning.losses import categorical_losses, lowest_of
 from sb3_extras._networks.norms import normed_weights
 from sb3_extras._replay import return_range
 from sb3_extras.delayed_td3._losses import saturation
-from tests.common.test_resume import assert_resumes_exactly
 from tests.mixed_envs import NESTED, RandomMixed
-from tests.support import BOX, DISCRETE, Match, Random, actions_for, each_class, mean_miss, small
+from tests.support import (
+    BOX,
+    DISCRETE,
+    Match,
+    Random,
+    actions_for,
+    assert_resumes_exactly,
+    each_class,
+    mean_miss,
+    small,
+)
 
 RENAMED = {"stats_window_size": "_stats_window_size"}
 

@@ -24,30 +24,14 @@ from tests.support import (
     Random,
     actions_for,
     assert_identical,
+    assert_resumes_exactly,
     crash,
     each_class,
+    interrupted,
     small,
 )
 
 pytestmark = pytest.mark.filterwarnings("error:The env cannot be restored")
-
-
-def interrupted(model, folder, steps=90, at=58):
-    with pytest.raises(Interrupt):
-        model.learn(
-            steps, [ResumableCheckpoint(folder, 25), At(at // model.n_envs, crash)], log_interval=1
-        )
-
-
-def assert_resumes_exactly(cls, make_env, folder, steps=90, at=58, **options):
-    unbroken = small(cls, make_env(), **options).learn(steps)
-    interrupted(small(cls, make_env(), **options), folder, steps, at)
-    np.random.seed(123)
-    resumed = cls.resume(folder, make_env())
-    assert resumed.num_timesteps == unbroken.num_timesteps
-    assert [e["r"] for e in resumed.ep_info_buffer] == [e["r"] for e in unbroken.ep_info_buffer]
-    assert_identical(resumed, unbroken)
-    resumed.env.close(), unbroken.env.close()
 
 
 @each_class

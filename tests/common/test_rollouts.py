@@ -5,23 +5,15 @@ import copy
 import numpy as np
 import pytest
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.logger import KVWriter, Logger
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_extras import PERDQN
-from tests.support import Random, actions_for, assert_identical, each_class, small
+from tests.support import Pages, Random, actions_for, assert_identical, each_class, small
 
 CALLED = ["_sample_action", "_update_info_buffer", "_store_transition", "_on_step", "dump_logs"]
 CALLED += ["_update_current_progress_remaining", "collect_rollouts", "train"]
-
-
-class Pages(KVWriter):
-    def __init__(self, seen):
-        self.seen = seen
-
-    def write(self, values, excluded, step=0):
-        self.seen.append({k: v for k, v in values.items() if not k.endswith(("fps", "elapsed"))})
 
 
 def spied_run(cls, n_envs, callback):

@@ -11,8 +11,7 @@ from stable_baselines3.common.torch_layers import CombinedExtractor
 
 from sb3_extras import PERDQN, ACOff, Replayable
 from sb3_extras.per_dqn import MlpPolicy
-from tests.common.test_resume import assert_resumes_exactly
-from tests.support import BOX, DISCRETE, Masked, Random
+from tests.support import BOX, DISCRETE, Masked, Random, assert_resumes_exactly
 
 STATES = spaces.Discrete(5)
 TABLE = {"tabular": True}

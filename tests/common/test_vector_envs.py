@@ -20,18 +20,19 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_extras import PERDQN, ACOff, DelayedTD3, PrioritizedReplayBuffer, Replayable
-from tests.common.test_resume import assert_resumes_exactly, interrupted
-from tests.common.test_rollouts import Pages
 from tests.mixed_envs import MaskedMixed
 from tests.support import (
     BOX,
     DISCRETE,
     At,
     Masked,
+    Pages,
     Random,
     actions_for,
     assert_identical,
+    assert_resumes_exactly,
     each_class,
+    interrupted,
     small,
 )
 

@@ -6,8 +6,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_extras import PERDQN, ACOff, PrioritizedReplayBuffer, Replayable
-from tests.common.test_resume import assert_resumes_exactly
-from tests.support import Random, actions_for, each_class, small
+from tests.support import Random, actions_for, assert_resumes_exactly, each_class, small
 
 # A power of 2 gives the place k of 4 the chance (k**3 - (k - 1)**3) / 4**3.
 CHANCES = np.array([1, 7, 19, 37]) / 64

@@ -14,7 +14,7 @@ from sb3_extras._kernels import processor
 from sb3_extras._tape import norms, rules
 from sb3_extras._tape.recorder import record
 from sb3_extras._tape.tape import Tape
-from tests.tape.test_ops import OPS, compare, with_gradients
+from tests.tape.support import OPS, compare, with_gradients
 
 orders = st.sampled_from(["first", "last", "cropped"])
 
