@@ -2,10 +2,12 @@
 
 import contextlib
 import math
+import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 from torch.optim import Optimizer
@@ -14,7 +16,7 @@ from sb3_extras._learning import observation_scale, stored_rewards
 from sb3_extras._learning.batch import Batch, map_fields
 from sb3_extras._learning.value_scale import ValueScale
 from sb3_extras._networks.layers import submodule
-from sb3_extras._networks.network import checksum, is_initial, networks_of
+from sb3_extras._networks.network import is_initial, networks_of
 from sb3_extras._networks.normalizer import Undo
 from sb3_extras._replay import return_range
 
@@ -23,6 +25,7 @@ _SHORTEST_HORIZON = 250  # In batches. With less, the statistics would jitter.
 # A move that loses something of what was learned goes no faster than learning can make up for it:
 # by a factor of e for each 1/25 in the sum of the updates' rates.
 _FORGETTING = 25.0
+_SAMPLE = 1024
 _NONE_DRAWN = (0.0, 0.0, 0.0)
 
 
@@ -158,5 +161,7 @@ def _kept(optimizer: Optimizer, n_updates: int) -> float:
 
 
 def _fingerprint(policy: nn.Module, buffer: Any) -> list[float]:
-    rewards = getattr(buffer, "rewards", np.zeros(0))[: buffer.size()]
-    return [checksum(policy), buffer.size(), return_range.sizes(rewards)[0]]
+    """Of a sample, since a script may call `learn` for a few steps at a time."""
+    rewards = getattr(buffer, "rewards", np.zeros(0))[: buffer.size()][-_SAMPLE:]
+    weights = torch.cat([each.detach().ravel()[:_SAMPLE].cpu() for each in policy.parameters()])
+    return [zlib.crc32(weights.float().numpy().data), buffer.size(), return_range.sizes(rewards)[0]]
