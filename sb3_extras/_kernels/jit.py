@@ -8,6 +8,7 @@ import logging
 import os
 import pickle
 import re
+import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +23,7 @@ from numba.core.serialize import dumps
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _NUMBER_TYPES = {int: numba.int64, float: numba.float64, bool: numba.boolean}
+_KEPT_SECONDS = 7 * 24 * 3600
 _OPTIONS = {
     # Sums may be reordered, so that they vectorise, but NaN and infinity keep their meaning.
     "fastmath": {"contract", "reassoc", "nsz"},
@@ -57,6 +59,16 @@ def _announce_compiling() -> None:
     )
 
 
+@functools.cache
+def _prune(folder: Path) -> None:
+    """Deletes what other sources left over a week ago. Newer files may be a running process's."""
+    for path in (*folder.glob("*.nbc"), *folder.glob("*.partial")):
+        with contextlib.suppress(OSError):  # Another process may prune too.
+            is_old = path.stat().st_mtime < time.time() - _KEPT_SECONDS
+            if is_old and _source_digest()[:16] not in path.name:
+                path.unlink()
+
+
 class _FilePerVersion:
     """Replaces Numba's shared index file, on which processes that start together can race."""
 
@@ -65,8 +77,8 @@ class _FilePerVersion:
         self._name = name
 
     def _path(self, key: Any) -> Path:
-        digest = hashlib.sha256(f"{key!r}{_source_digest()}".encode()).hexdigest()
-        return self._folder / f"{self._name}.{digest[:24]}.nbc"
+        digest = hashlib.sha256(repr(key).encode()).hexdigest()
+        return self._folder / f"{self._name}.{digest[:16]}.{_source_digest()[:16]}.nbc"
 
     def load(self, key: Any) -> Any:
         try:
@@ -76,6 +88,7 @@ class _FilePerVersion:
             return None
 
     def save(self, key: Any, data: Any) -> None:
+        _prune(self._folder)
         partial = self._folder / f"{uuid.uuid4().hex}.partial"
         with contextlib.suppress(OSError):  # A full disk costs only a later compile.
             partial.write_bytes(dumps(data))

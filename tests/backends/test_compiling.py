@@ -33,6 +33,19 @@ def test_kernels_work_with_no_writable_cache(monkeypatch):
     assert jit.kernel(lambda x: x + 1)(2) == 3
 
 
+def test_a_new_entry_prunes_the_old_ones_of_other_sources(tmp_path):
+    cache = jit._FilePerVersion(str(tmp_path), "f")
+    old_but_ours, recent = cache._path("other types"), tmp_path / "f.0.1.nbc"
+    bytecode, stale = tmp_path / "f.pyc", [tmp_path / "gone.0.nbc", tmp_path / "0.partial"]
+    for path in (old_but_ours, bytecode, *stale):
+        path.touch()
+        os.utime(path, (0, 0))
+    recent.touch()
+    cache.save("types", 7)
+    assert cache.load("types") == 7
+    assert {*tmp_path.iterdir()} == {old_but_ours, recent, bytecode, cache._path("types")}
+
+
 def test_processes_share_a_cold_cache(tmp_path):
     program = (
         "import numpy, sys; from sb3_extras._kernels.finite import unfit_row as f;"
