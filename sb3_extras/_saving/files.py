@@ -25,7 +25,9 @@ _NOT_SUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, e
 def replacing(target: Target, suffix: str) -> Iterator[Any]:
     """Yields a file that becomes `target` once it is complete and on the disk.
 
-    Where the folder allows no rename, the complete file is copied into the old one.
+    It must write wherever SB3's plain `open` can, or a finished run is lost. Hence the fallbacks:
+    a file that is mounted into a container takes no rename, and its folder perhaps no new file;
+    a read-only container has no temporary folder; a bucket's mount may refuse `chmod` and `fsync`.
     """
     if not isinstance(target, str | os.PathLike):
         yield target

@@ -17,6 +17,7 @@ from torch.distributions import Distribution
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
 
 from sb3_extras._tape.memory import Memory, Origin, View
 
@@ -80,18 +81,15 @@ class Recording:
         return [[node.op for node in self.nodes], map_leaves(describe, [every, self.outputs])]
 
 
-def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)([map_leaves(function, item) for item in value])
-    if type(value) is dict:
-        return {key: map_leaves(function, item) for key, item in value.items()}
-    return function(value)
+def _is_view(value: object) -> bool:
+    return isinstance(value, View)  # As a named tuple, it would be taken apart.
+
+
+map_leaves = functools.partial(tree_map, is_leaf=_is_view)
 
 
 def leaves_of(kind: type, value: Any) -> list[Any]:
-    found: list[Any] = []
-    map_leaves(lambda leaf: found.append(leaf) if isinstance(leaf, kind) else None, value)
-    return found
+    return [leaf for leaf in tree_leaves(value, _is_view) if isinstance(leaf, kind)]
 
 
 def _refuse(what: str) -> Unrecordable:
