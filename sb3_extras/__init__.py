@@ -1,8 +1,8 @@
 """Fast off-policy algorithms for Stable-Baselines3, with prioritized replay and exact resume."""
 
 from sb3_extras import _migrations
-from sb3_extras._acting.env_state import Replayable
 from sb3_extras._acting.lean_vec_env import NestedVecEnv
+from sb3_extras._acting.replayable import Replayable
 from sb3_extras._export.c_file import export_c
 from sb3_extras._export.onnx_file import export_onnx
 from sb3_extras._learning.batch import Batch

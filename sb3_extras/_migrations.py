@@ -228,6 +228,19 @@ def n_steps_was_chosen(header: dict[str, Any]) -> bool:
     return n_steps == header.get("_given_n_steps") or n_steps > _MOST_USUAL_N_STEPS
 
 
-def checkpoint_run(stored: dict[str, Any]) -> Any:
-    """Formats 1 and 2 know no callback."""
-    return {"callbacks": []} | stored
+def checkpoint_run(stored: dict[str, Any], header: dict[str, Any]) -> Any:
+    """Formats 1 and 2 know no callback but a zoo run's evaluators, and less of the envs."""
+    evaluators = header.get("_zoo_run", {}).get("evaluators", ())
+    env = {"vector_env": None} | stored["env"]
+    later = {"digests": {}, "global_generators": None, "carried": ()}
+    env["episodes"] = [each and later | each for each in env.get("episodes", ())]
+    return {"callbacks": [*map(_evaluator_state, evaluators)]} | stored | {"env": env}
+
+
+def _evaluator_state(stored: dict[str, Any]) -> dict[str, Any]:
+    values, generators = dict(stored), []
+    for state in values.pop("generators"):
+        generators.append(np.random.default_rng())
+        generators[-1].bit_generator.state = state
+    env = ([None] * len(generators), generators) if generators else None
+    return {"kind": "EvalCallback", "folders": None, "values": values, "env": env}

@@ -15,10 +15,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
+from stable_baselines3.common.env_util import make_vec_env
 
-from sb3_extras import OUDDPG
+from sb3_extras import OUDDPG, _migrations
 from sb3_extras._acting.exploration import CorrelatedNoise
+from sb3_extras._saving import callbacks
 from sb3_extras._saving.model_file import MODEL_FORMAT
 from scripts.make_fixtures import (
     MODELS,
@@ -167,6 +169,15 @@ def test_checkpoint(folder, cls, env, options, backend, tmp_path):
     assert comparison.adam_steps
     for name, step in comparison.adam_steps.items():
         assert model.get_parameters()[name]["state"][0]["step"] > step > 0
+
+
+def test_a_zoo_run_s_evaluator_of_format_2_goes_on():
+    generator, evaluator = np.random.default_rng(5), EvalCallback(make_vec_env("CartPole-v1"))
+    stored = {"evaluations_timesteps": [140], "generators": [generator.bit_generator.state]}
+    run = _migrations.checkpoint_run({"env": {}}, {"_zoo_run": {"evaluators": [stored]}})
+    callbacks.restore(evaluator, run["callbacks"], 150, 1)
+    assert evaluator.evaluations_timesteps == [140]
+    assert evaluator.eval_env.reset()[0] == pytest.approx(generator.uniform(-0.05, 0.05, 4))
 
 
 @each_format

@@ -12,9 +12,7 @@ from stable_baselines3.common.monitor import Monitor
 from sb3_extras._acting import simulators, vector_state
 from sb3_extras._acting.flat_observations import VecFlatObservations
 from sb3_extras._acting.lean_vec_env import dummy_vec_env
-from sb3_extras._acting.replayable import Replayable as Replayable
-from sb3_extras._acting.replayable import Restoration
-from sb3_extras._acting.simulators import is_gymnasium_simulator as is_gymnasium_simulator
+from sb3_extras._acting.replayable import Replayable, Restoration
 from sb3_extras._acting.sub_envs import has_sub_envs
 from sb3_extras._acting.vector_env import GymnasiumVecEnv, adapter_of, as_vec_env
 
@@ -47,7 +45,7 @@ def prepare_env(env: Any, verbose: int) -> Any:
     env = as_vec_env(env)
     if isinstance(env, str):
         env = maybe_make_env(env, verbose)
-        return Replayable(Monitor(env)) if is_gymnasium_simulator(env) else env
+        return Replayable(Monitor(env)) if simulators.is_gymnasium_simulator(env) else env
     if not isinstance(env, gym.Env) or not is_wrapped(env, Replayable):
         return env
     inner = env.env if isinstance(env, Replayable) else env
@@ -127,7 +125,7 @@ def restore(env: vec_env.VecEnv, state: dict[str, Any]) -> Restoration:
         had = "had none" if wrapper else "had one"
         raise ValueError(f"The env must match the run's in its VecNormalize, and the run {had}")
     obstacle = state["obstacle"] or obstacle_to_restoring(env)
-    adapter, of_adapter = adapter_of(env), state.get("vector_env")
+    adapter, of_adapter = adapter_of(env), state["vector_env"]
     if not (is_alike := vector_state.is_built_alike(adapter, of_adapter)):
         obstacle = "it differs from the run's in its vector env, its wrappers or its autoreset mode"
     outcome = Restoration(obstacle) if obstacle else _replay(env, state)
@@ -141,7 +139,7 @@ def restore(env: vec_env.VecEnv, state: dict[str, Any]) -> Restoration:
 def _replay(env: vec_env.VecEnv, state: dict[str, Any]) -> Restoration:
     episodes, layers, doubt = state["episodes"], _layers(env), None
     n_envs, ended = len(episodes), []
-    if of_adapter := state.get("vector_env"):
+    if of_adapter := state["vector_env"]:
         n_envs, ended = of_adapter["n_envs"], of_adapter["adapter"]["waiting"].tolist()
     if n_envs != env.num_envs:
         return Restoration(f"the run had {n_envs} env(s), not {env.num_envs}")
@@ -156,7 +154,7 @@ def _replay(env: vec_env.VecEnv, state: dict[str, Any]) -> Restoration:
             return Restoration(f"replaying the episode of env {index} {outcome.obstacle}")
         doubt = doubt or outcome.doubt
     for index, episode in enumerate(episodes):  # Only now, since envs may share an object.
-        arguments = episode.get("digests", {}), bool(of_adapter)
+        arguments = episode["digests"], bool(of_adapter)
         doubt = doubt or env.env_method("_difference_from", *arguments, indices=index)[0]
     for layer, (_, values) in zip(layers, state["layers"], strict=True):
         vars(layer).update(values)

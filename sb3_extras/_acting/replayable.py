@@ -105,7 +105,7 @@ class Replayable(gym.Wrapper):
         except Exception as error:
             return Restoration(obstacle=f"raised {error!r}")
         self._owes_autoreset = has_ended
-        if generators := record.get("global_generators"):  # A worker has its own.
+        if generators := record["global_generators"]:  # A worker has its own.
             random.setstate(generators[0])
             np.random.set_state(generators[1])
         return Restoration(doubt=Survey(self.env).unreadable_part_kept_since(before))
@@ -118,7 +118,7 @@ class Replayable(gym.Wrapper):
 
     def _arrives_as_recorded(self, record: dict[str, Any], has_ended: bool) -> bool:
         self.unwrapped.np_random.bit_generator.state = record["generator"]
-        for layer, values in zip(self._carriers, record.get("carried", ()), strict=False):
+        for layer, values in zip(self._carriers, record["carried"], strict=False):
             vars(layer).update(copy.deepcopy(values))
         self.reset(**record["reset_arguments"])
         for count, action in enumerate(record["actions"], start=1):

@@ -19,13 +19,21 @@ KEEPING_A_WORLD = (
     "gymnasium.envs.box2d.car_racing.CarRacing",
 )
 
-_LIBRARIES = ("gymnasium.", "stable_baselines3.")
+_LIBRARIES = ("gymnasium.", "stable_baselines3.", "sb3_contrib.", "rl_zoo3.")
 _REPLAY = Replayable._replay_episode.__name__
 _TAKEN_OVER = ("reset", "step", "_recorded_episode", _REPLAY, "_difference_from")
 
 
 def is_gymnasium_simulator(env: gym.Env) -> bool:
     return type(env.unwrapped).__module__.startswith("gymnasium.envs.")
+
+
+def is_known_throughout(env: gym.Env) -> bool:
+    """Whether it may be replayed unasked."""
+    return is_gymnasium_simulator(env) and all(
+        type(layer).__module__.startswith(_LIBRARIES) and vars(layer).keys().isdisjoint(_TAKEN_OVER)
+        for layer in layers_of(env)
+    )
 
 
 def are_recorded(env: VecEnv) -> list[bool]:
@@ -54,11 +62,7 @@ def record(env: VecEnv, for_checkpoints: bool) -> None:
 
 
 def _attach_recorder(env: gym.Env) -> None:
-    is_known = all(
-        type(layer).__module__.startswith(_LIBRARIES) and vars(layer).keys().isdisjoint(_TAKEN_OVER)
-        for layer in layers_of(env)
-    )
-    if is_known and is_gymnasium_simulator(env):
+    if is_known_throughout(env):
         recorder = Replayable(_ByItsClass(env))
         vars(env).update({name: getattr(recorder, name) for name in _TAKEN_OVER})
 

@@ -112,7 +112,7 @@ def may_replace(file: Path, position: RunPosition) -> bool:
 
 
 def read_run(file: Path) -> Run:
-    return _migrations.checkpoint_run(_read(file, _RUN))
+    return _migrations.checkpoint_run(_read(file, _RUN), read_header(file))
 
 
 def read_buffer(file: Path) -> object:

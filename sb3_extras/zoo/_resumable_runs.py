@@ -13,8 +13,8 @@ import yaml
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extras._acting import env_state
-from sb3_extras._acting.env_state import Replayable
+from sb3_extras._acting import env_state, simulators
+from sb3_extras._acting.replayable import Replayable
 from sb3_extras._algorithms import ALGORITHMS
 from sb3_extras._input.settings import Settings
 from sb3_extras.zoo._run import Run
@@ -86,7 +86,7 @@ class ResumedRun(CheckpointedRun):
 
 
 def _replayable_if_allowed(wrap: Callable[[gym.Env], gym.Env] | None, env: gym.Env) -> gym.Env:
-    """An env that is not one of Gymnasium's simulators may be a robot, so it has to opt in."""
+    """Any other env, and any wrapper of the user's, may drive a robot, and has to opt in."""
     env = wrap(env) if wrap else env
-    allowed = env_state.is_gymnasium_simulator(env) or is_wrapped(env, Replayable)
+    allowed = simulators.is_known_throughout(env) or is_wrapped(env, Replayable)
     return Replayable(env) if allowed and not isinstance(env, Replayable) else env

@@ -1,25 +1,15 @@
-"""What a zoo run adds to a checkpoint: its arguments, its evaluations and how far its logs go."""
+"""What a zoo run adds to a checkpoint: its arguments, and how far its logs go."""
 
 import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
+from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_extras._acting import env_state
 from sb3_extras._saving import model_file
 from sb3_extras._saving.checkpoint import FILE_NAME, ResumableCheckpoint
 
 _RECORD = "_zoo_run"
-_EVALUATION_STATE = (
-    "evaluations_timesteps",
-    "evaluations_results",
-    "evaluations_length",
-    "evaluations_successes",
-    "best_mean_reward",
-    "last_mean_reward",
-)
 
 
 class RunCheckpoint(ResumableCheckpoint):
@@ -30,7 +20,6 @@ class RunCheckpoint(ResumableCheckpoint):
     ) -> None:
         super().__init__(folder, frequency)
         self._arguments, self._others = arguments, others
-        self._evaluators = [each for each in others if isinstance(each, EvalCallback)]
 
     def _write(self) -> None:
         monitors = [self.path / f"{rank}.monitor.csv" for rank in range(self.model.n_envs)]
@@ -40,7 +29,6 @@ class RunCheckpoint(ResumableCheckpoint):
             "step": self.model.num_timesteps,
             "monitor_sizes": [file.stat().st_size if file.exists() else 0 for file in monitors],
             "calls": [each.n_calls for each in self._others],
-            "evaluators": [_evaluation_state(each) for each in self._evaluators],
         }
         try:
             super()._write()
@@ -48,30 +36,9 @@ class RunCheckpoint(ResumableCheckpoint):
             del vars(self.model)[_RECORD]
 
     def restore_callbacks(self, record: dict[str, Any]) -> None:
-        """Periodic callbacks keep their phase, and evaluations go on where they were."""
+        """`resume` restores SB3's own. With this, the others keep their phase too."""
         for callback, calls in zip(self._others, record["calls"], strict=True):
             callback.n_calls = calls
-        for evaluator, state in zip(self._evaluators, record["evaluators"], strict=True):
-            vars(evaluator).update({name: state[name] for name in _EVALUATION_STATE})
-            if state["generators"]:
-                evaluator.eval_env.reset()  # Uses up the seeds that are meant for the first reset.
-            for index, generator_state in enumerate(state["generators"]):
-                generator = np.random.default_rng()
-                generator.bit_generator.state = generator_state
-                evaluator.eval_env.set_attr("np_random", generator, index)
-
-
-def _evaluation_state(evaluator: EvalCallback) -> dict[str, Any]:
-    """As plain values. Every evaluation starts with a reset, so its envs need no replay."""
-    state = {name: _plain(getattr(evaluator, name)) for name in _EVALUATION_STATE}
-    env = evaluator.eval_env
-    restorable = evaluator.evaluations_timesteps and not env_state.obstacle_to_restoring(env)
-    generators = env.get_attr("np_random") if restorable else []
-    return state | {"generators": [each.bit_generator.state for each in generators]}
-
-
-def _plain(value: Any) -> Any:
-    return [*map(_plain, value)] if isinstance(value, list) else np.asarray(value).item()
 
 
 def read_record(folder: Path) -> dict[str, Any]:

@@ -124,6 +124,15 @@ def test_an_env_that_has_not_opted_in_starts_a_new_episode(run, crash_at):
 
 
 @pytest.mark.parametrize(
+    ("wrapper", "is_replayed"),
+    [("rl_zoo3.wrappers.HistoryWrapper", True), ("tests.zoo.zoo_helpers.OwnWrapper", False)],
+)
+def test_a_wrapper_of_the_user_s_has_to_opt_in(wrapper, is_replayed, run, recwarn):
+    run(f"{train_line('acoff', 'Pendulum-v1', env_wrapper=wrapper)} --checkpoint-freq 100 -n 20")
+    assert any("can opt in" in str(each.message) for each in recwarn) != is_replayed
+
+
+@pytest.mark.parametrize(
     ("arguments", "reason"),
     [
         ("--algo sac --checkpoint-freq 10", "sac does not save"),

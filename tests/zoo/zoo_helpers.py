@@ -68,3 +68,7 @@ class Items(gym.Env):
 gym.register("ZooItems-v0", Items)
 gym.register("ZooDrift-v0", Drift, max_episode_steps=30)
 gym.register("ZooBits-v0", "stable_baselines3.common.envs:BitFlippingEnv", kwargs={"n_bits": 4})
+
+
+class OwnWrapper(gym.Wrapper):
+    pass
