@@ -38,6 +38,7 @@ from tqdm.auto import tqdm
 from typing_extensions import Self
 
 from sb3_extras import _checks as checks
+from sb3_extras import _migrations
 from sb3_extras._acting import env_state, exploration, flat_observations, simulators
 from sb3_extras._acting.collector import Collector, Infos, Step, has_masks
 from sb3_extras._acting.env_wrappers import normalizes_inside, turns_images
@@ -75,7 +76,6 @@ from sb3_extras._saving import (
     callbacks,
     checkpoint,
     loading,
-    migrations,
     parameters,
     resuming,
     untrusted,
@@ -994,7 +994,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         for name in model._get_torch_save_params()[1]:  # A subclass's own tensors.
             if (variable := recursive_getattr(model, name)) is not None:
                 variable.data = variable.data.to(model.device)
-        migrations.after_load(vars(model), header)
+        _migrations.after_load(vars(model), header)
         vars(model).pop("_run_id", None)  # Without the buffer, this is not the file's run.
         model.set_random_seed(kwargs.get("seed"))
         return model

@@ -10,8 +10,8 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import get_parameters_by_name
 from torch import nn
 
+from sb3_extras import _migrations
 from sb3_extras._checks import checked_net_arch
-from sb3_extras._networks import migrations
 from sb3_extras._networks.images import FrameCNN, extractor_for
 from sb3_extras._networks.network import ValueNetwork, mark_initial, networks_of
 from sb3_extras._networks.policy import ExtrasPolicy, keys_to_normalize
@@ -97,7 +97,7 @@ def _policy_options(
         checked = checked_net_arch(net_arch, given.get("n_critics") or 1)
         options["net_arch"] = checked if is_ours else net_arch
     options.pop("normalize_observations", None)
-    scales_frames = not as_built or migrations.policy_arguments(as_built)["scale_all_frames"]
+    scales_frames = not as_built or _migrations.policy_arguments(as_built)["scale_all_frames"]
     if not scales_frames and issubclass(policy_class, ExtrasPolicy):
         options["scale_all_frames"] = False
     return options | {"normalize_observations": True} if normalize else options

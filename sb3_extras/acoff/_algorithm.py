@@ -37,8 +37,7 @@ from sb3_extras._learning.updater import Metrics, Phase
 from sb3_extras._networks.layers import modes_kept, submodule
 from sb3_extras._networks.reward_scale import value_unit, without_unit
 from sb3_extras.acoff import _losses as losses
-from sb3_extras.acoff._analysis import ActorAnalysis as ActorAnalysis  # Pickles name it here.
-from sb3_extras.acoff._analysis import analyze, check_sizes
+from sb3_extras.acoff._analysis import ActorAnalysis, analyze, check_sizes
 from sb3_extras.acoff._distributions import Distribution
 from sb3_extras.acoff._networks import drawn_actions
 from sb3_extras.acoff._noise import for_acting, for_updates, torch_noise
