@@ -230,7 +230,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
 
     def _setup_lr_schedule(self) -> None:
         self._follow_settings()
-        self.lr_schedule = self._settings.schedules["learning_rate"]
+        self.lr_schedule = checks.schedule_of("learning_rate", self.learning_rate)
 
     def _setup_noise(self) -> None:
         self.action_noise = exploration.fitted_noise(self.action_noise, self.n_envs, self._actions)
@@ -260,6 +260,9 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
     def _create_aliases(self) -> None:
         for alias in self._aliases:
             setattr(self, alias, getattr(self.policy, alias))
+        scale = getattr(self.policy, "reward_scale", None)
+        if scale is not None and scale.is_in_use is None:  # A script has replaced the policy.
+            scale.is_in_use = bool(self.normalize_rewards)
 
     def _setup_parts(self, built: policy_setup.Built) -> None:
         name, actions, settings = type(self).__name__, self._actions, self._settings.values
@@ -355,7 +358,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         if changed := self._settings.follow(vars(self)):
             vars(self).update(changed)
             if "learning_rate" in changed:
-                self.lr_schedule = self._settings.schedules["learning_rate"]
+                self.lr_schedule = checks.schedule_of("learning_rate", self.learning_rate)
             replay_setup.follow_settings(
                 changed if is_live else {}, vars(self).get("replay_buffer")
             )
@@ -609,6 +612,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         self._mid_step = True
+        self._lookout.count_step()
         overrides, actions, collector = self._look_for_changes(), self._actions, self._collector
         if (masks := collector.masks) is not None:
             note_masks(self.policy, actions.check_playable(masks))
@@ -805,6 +809,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
             self._diagnostics.count_wait(self.num_timesteps)
         return waits
 
+    @locked
     def _run_users_train(self, train: Callable[[], Any]) -> Any:
         if self._users_train.is_running:  # One override calls another.
             return train()
@@ -820,14 +825,16 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         self._look_for_changes()
         if optimizers is None:
             optimizers = [*self._optimizers().values()]
-        schedules = self._settings.schedules | {"learning_rate": self.lr_schedule}
-        rates = self._learner.rates(schedules, self._current_progress_remaining, self._n_updates)
-        for name, rate in rates.items():
-            self.logger.record(f"train/{name}", rate)
+        progress, slowing = self._current_progress_remaining, self._learner.slowing(self._n_updates)
+        rate, further = self.lr_schedule(progress) / slowing, {}
+        self.logger.record("train/learning_rate", rate)
+        for name, schedule in self._settings.schedules.items():
+            further[name] = schedule(progress) / slowing
+            self.logger.record(f"train/{name}", further[name])
         for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
-            usual = rates[self._rate_of(optimizer) if len(rates) > 1 else "learning_rate"]
+            usual = further.get(self._rate_of(optimizer), rate) if further else rate
             for group in optimizer.param_groups:
-                group["lr"] = rates.get(group.get("rate_argument", ""), usual)
+                group["lr"] = further.get(group.get("rate_argument", ""), usual)
 
     def _step(self, name: str, loss: Tensor) -> None:
         """For `_update`: one step of the optimizer of this name."""
@@ -932,6 +939,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
 
     def _on_pretraining_step(self) -> None:
         """What `_on_step` is to an env step."""
+        self._lookout.count_step()
         self._had_vec_normalize = self._normalizes()
         if self.random_steps is None:
             self.random_steps = self.random_episodes = 0

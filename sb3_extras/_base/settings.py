@@ -23,7 +23,7 @@ class Settings:
         self._read = itemgetter(*self._checks)
         self._seen: tuple[Any, ...] = ()
         self.values: dict[str, Any] = {}
-        self.schedules: dict[str, Schedule] = {}  # Of each rate that is not None.
+        self.schedules: dict[str, Schedule] = {}  # Of each further rate that is not None.
 
     def follow(self, attributes: dict[str, Any]) -> dict[str, Any]:
         """Gives those that have changed, in the form to keep."""
@@ -36,7 +36,7 @@ class Settings:
         }
         self.values.update(copy_containers(changed))
         self._seen = tuple(map(self.values.get, self._checks))
-        for name in (name for name in changed if name.endswith("learning_rate")):
+        for name in (name for name in changed if name.endswith("_learning_rate")):
             self.schedules.pop(name, None)
             if changed[name] is not None:
                 self.schedules[name] = schedule_of(name, changed[name])

@@ -16,7 +16,7 @@ from sb3_extras._networks.policy import ExtrasPolicy
 
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.", "sb3_extras.")
 _DECORATORS = (contextlib.__file__, typing_extensions.__file__)
-_CALLS_BETWEEN_LOOKS = 256  # An env step and an update each ask at least once.
+_STEPS_BETWEEN_LOOKS = 256
 _SB3_LOOP = next(filter(is_library_code, [OffPolicyAlgorithm.collect_rollouts]), None)
 # Through these SB3 chooses an action, and a tape stands in for the others too.
 _choosers_of = attrgetter("predict", "_predict", "obs_to_tensor", "scale_action", "unscale_action")
@@ -41,7 +41,7 @@ class Lookout:
 
     def __init__(self) -> None:
         self.is_quiet = False  # Whether none of the user's code runs between two steps.
-        self._calls_to_look = 0
+        self._steps_to_look = 0
         self._seen: object = None
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -49,14 +49,16 @@ class Lookout:
 
     def is_due(self) -> bool:
         """In a quiet run only now and then, for what an env or another thread has changed."""
-        if self.is_quiet and self._calls_to_look:
-            self._calls_to_look -= 1
+        if self.is_quiet and self._steps_to_look > 0:
             return False
-        self._calls_to_look = _CALLS_BETWEEN_LOOKS - 1 if self.is_quiet else 0
+        self._steps_to_look = _STEPS_BETWEEN_LOOKS if self.is_quiet else 0
         return True
 
+    def count_step(self) -> None:
+        self._steps_to_look -= 1
+
     def look_next_time(self) -> None:
-        self._calls_to_look = 0
+        self._steps_to_look = 0
 
     def find(
         self, has_own_predict: bool, loop: Any, policy: Any, space: Any, others: list[Any]

@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from sb3_extras._generators import global_generators_untouched
 from sb3_extras._learning.backend import Backend, Job
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.batch_loader import BatchLoader, Noise
@@ -35,7 +33,6 @@ from sb3_extras._replay.setup import DEFAULT_BETA
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._spaces import ActionFormat
 
-_LIMITS = ("max_grad_norm", "max_grad_value")
 _UPDATES_LOOKED_AHEAD = 1024  # For the phases that delays give.
 
 
@@ -180,8 +177,7 @@ class Learner:
 
     def fit_values(self, rule: Rule, source: Source, batch: Batch) -> Undo:
         replay, is_on = self.replay(source), self._settings["normalize_rewards"]
-        with global_generators_untouched():  # The user's layers may draw.
-            return self.scales.fit_values(rule.policy, batch, replay, is_on, rule.critics_optimizer)
+        return self.scales.fit_values(rule.policy, batch, replay, is_on, rule.critics_optimizer)
 
     def _run(
         self, rule: Rule, batch: Batch, phase: Phase, generator: np.random.Generator
@@ -213,9 +209,14 @@ class Learner:
         :param normed: a network whose units keep the length of their weights.
         """
 
-        def limits() -> Any:
-            given = [self._settings[name] if part else None for name in _LIMITS]
-            return [each.get(part) if isinstance(each, dict) else each for each in given]
+        def limits() -> tuple[float | None, float | None]:
+            if not part:
+                return None, None
+            norm, value = self._settings["max_grad_norm"], self._settings["max_grad_value"]
+            return (
+                norm.get(part) if isinstance(norm, dict) else norm,
+                value.get(part) if isinstance(value, dict) else value,
+            )
 
         with lengths_kept([] if normed is None else normed_weights(normed)):
             self.backend.steps.optimizer_step(loss, optimizer, limits)
@@ -223,11 +224,9 @@ class Learner:
     def polyak_update(self, online: nn.Module, target: nn.Module) -> None:
         self.backend.steps.polyak_update(online, target, lambda: self._settings["tau"])
 
-    def rates(
-        self, schedules: dict[str, Schedule], progress_remaining: float, n_updates: int
-    ) -> dict[str, float]:
-        slowing = math.sqrt(1 + self._settings["learning_rate_decay"] * n_updates)
-        return {name: each(progress_remaining) / slowing for name, each in schedules.items()}
+    def slowing(self, n_updates: int) -> float:
+        """What every learning rate is divided by."""
+        return math.sqrt(1 + self._settings["learning_rate_decay"] * n_updates)
 
     def bc_weight(self, buffer: Any) -> float:
         """It fades as the model's own experience grows, or it could never outdo a demonstrator."""

@@ -1,6 +1,7 @@
 """Decides when a policy's scales are fitted, and whether its weights are the user's."""
 
 import contextlib
+import functools
 import math
 import zlib
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ from sb3_extras._networks.layers import submodule
 from sb3_extras._networks.network import is_initial, networks_of
 from sb3_extras._networks.normalizer import Undo
 from sb3_extras._replay import return_range
+from sb3_extras._spaces import by_key
 
 UPDATES_PER_SURVEY, _TRANSITIONS_PER_SURVEY = 200, 100_000  # Each reads all the stored rewards.
 _SHORTEST_HORIZON = 250  # In batches. With less, the statistics would jitter.
@@ -52,8 +54,12 @@ class Scales:
         state.update(new | state)
         self._state = state
         self._is_reviewed = False
+        self._viewed: tuple[Any, Any] = None, None
         self.fits_values = False  # Whether the policy has a unit in use, or atoms.
         self._reads_batches: tuple[Any, bool] = (None, False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_viewed": (None, None)}  # A copy of a view is none.
 
     @contextlib.contextmanager
     def training(self, policy: Callable[[], nn.Module], data: Callable[[], Any]) -> Iterator[None]:
@@ -90,14 +96,17 @@ class Scales:
             return []
         horizon = max(buffer.buffer_size / 4, _SHORTEST_HORIZON)
         if not state["preserves"]:
-            return submodule(policy, "normalizer").update(observations, horizon)
+            if observations is not self._viewed[0]:  # A batch stays in place from update to update.
+                self._viewed = observations, _views(observations)
+            if (views := self._viewed[1]) is None:
+                return submodule(policy, "normalizer").update(observations, horizon)
+            fits = submodule(policy, "normalizer").by_key.items()
+            return [undo for key, moments in fits for undo in moments.update(views[key], horizon)]
         if (wait := state["updates_to_fit"]) > 0:
             state["updates_to_fit"] -= 1
             return [lambda: state.update(updates_to_fit=wait)]
-        undo, state["updates_to_fit"] = (
-            self._snapshot(policy),
-            observation_scale.UPDATES_PER_FIT - 1,
-        )
+        undo = self._snapshot([*policy.parameters(), *policy.buffers()])
+        state["updates_to_fit"] = observation_scale.UPDATES_PER_FIT - 1
         pace = 1 - _kept(optimizer(), observation_scale.UPDATES_PER_FIT)
         observation_scale.fit_preserving(policy, observations, horizon, pace)
         return undo
@@ -127,7 +136,8 @@ class Scales:
         """:param is_on: False holds the unit, and leaves only any atoms to fit."""
         if (scale := getattr(policy, "reward_scale", None)) is None:  # The policy was replaced.
             return []
-        state, undo = self._state, self._snapshot(policy)
+        state, atoms = self._state, getattr(policy, "atoms", scale)
+        undo = self._snapshot([*scale.buffers(), *atoms.buffers()])
         buffers, env, gamma = replay
         evidence, largest = stored_rewards.survey(buffers, batch, state["drawn"], env, gamma)
         is_surprise = largest > 2 * state["largest"]
@@ -135,13 +145,19 @@ class Scales:
         if not is_surprise:
             state["drawn"] = _NONE_DRAWN
         self._reads_batches = None, False  # Its `sample` may have been replaced.
-        on_device = Batch(*map_fields(lambda each: each.to(policy.device, copy=True), batch))
+
+        @functools.cache
+        def before_moving_layers() -> Batch:
+            undo[:0] = self._snapshot([*policy.parameters()])
+            return Batch(*map_fields(lambda each: each.to(policy.device, copy=True), batch))
+
         kept = _kept(optimizer(), _interval(buffers[0]))
-        ValueScale(policy, on_device, kept).fit(evidence, bool(is_on and scale.is_in_use))
+        ValueScale(policy, before_moving_layers, kept).fit(
+            evidence, bool(is_on and scale.is_in_use)
+        )
         return undo
 
-    def _snapshot(self, policy: nn.Module) -> Undo:
-        tensors = [*policy.parameters(), *policy.buffers()]
+    def _snapshot(self, tensors: list[torch.Tensor]) -> Undo:
         values, state = [each.detach().clone() for each in tensors], {**self._state}
 
         def undo() -> None:
@@ -150,6 +166,12 @@ class Scales:
                 tensor.detach().copy_(value)
 
         return [undo]
+
+
+def _views(observations: Any) -> dict[Any, np.ndarray] | None:
+    parts = by_key(observations)
+    is_on_cpu = all(each.is_cpu for each in parts.values())
+    return {key: each.numpy() for key, each in parts.items()} if is_on_cpu else None
 
 
 def _interval(buffer: Any) -> int:

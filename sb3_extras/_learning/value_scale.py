@@ -1,11 +1,13 @@
 """Fits the critics' unit and atoms to the rewards, so that what they have learned still holds."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from sb3_extras._generators import global_generators_untouched
 from sb3_extras._learning.batch import Batch
 from sb3_extras._networks.compensation import Head, atom_shares, heads
 from sb3_extras._networks.network import ValueNetwork, networks_of
@@ -32,10 +34,11 @@ class Evidence(NamedTuple):
 class ValueScale:
     """For one fit.
 
+    :param batch: gives one, and is called before any layer is changed.
     :param kept: the least share of a scale that is left by a move which loses what was learned.
     """
 
-    def __init__(self, policy: nn.Module, batch: Batch, kept: float) -> None:
+    def __init__(self, policy: nn.Module, batch: Callable[[], Batch], kept: float) -> None:
         self._policy: Any = policy
         self._batch, self._kept = batch, kept
         self._scale: Any = self._policy.reward_scale
@@ -98,11 +101,12 @@ class ValueScale:
         return None if None in found else found
 
     def _heads_by_network(self, of_atoms: bool) -> dict[nn.Module, list[Head] | None]:
-        inputs = self._batch.observations, self._batch.actions
-        return {
-            network: heads(network, *inputs)
-            for network in networks_of(self._policy)
-            if isinstance(network, ValueNetwork)
-            and network._modules.get("reward_scale") is self._scale
-            and (getattr(network, "atoms", None) is not None) == of_atoms
-        }
+        batch = self._batch()
+        with global_generators_untouched():  # The user's layers may draw.
+            return {
+                network: heads(network, batch.observations, batch.actions)
+                for network in networks_of(self._policy)
+                if isinstance(network, ValueNetwork)
+                and network._modules.get("reward_scale") is self._scale
+                and (getattr(network, "atoms", None) is not None) == of_atoms
+            }

@@ -138,9 +138,8 @@ def _use_reward_scale(wanted: bool | str, policy: nn.Module) -> bool:
     )
     if wanted is True and not is_possible:
         raise ValueError("normalize_rewards needs one of sb3_extras' policies, with its critics")
-    if is_possible:
-        scale: Any = policy.reward_scale
-        scale.is_in_use = bool(wanted)
+    if (scale := getattr(policy, "reward_scale", None)) is not None:
+        scale.is_in_use = is_possible and bool(wanted)
     return is_possible and bool(wanted)
 
 

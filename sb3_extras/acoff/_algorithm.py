@@ -34,7 +34,7 @@ from sb3_extras._learning.losses import (
 )
 from sb3_extras._learning.steps import live
 from sb3_extras._learning.updater import Metrics, Phase
-from sb3_extras._networks.layers import modes_kept, submodule
+from sb3_extras._networks.layers import locked, modes_kept, submodule
 from sb3_extras._networks.reward_scale import value_unit, without_unit
 from sb3_extras.acoff import _losses as losses
 from sb3_extras.acoff._analysis import ActorAnalysis, analyze, check_sizes
@@ -219,6 +219,7 @@ class ACOff(ActorCritic):
     def _needs_own_acting(self) -> str | None:
         return "noise_correlation" if self.noise_correlation else None
 
+    @locked
     def analyze_actor(self, batch_size: int = 256, n_action_samples: int = 16) -> ActorAnalysis:
         """Draw actions at replayed or demonstrated states, and give their values and advantages.
 
