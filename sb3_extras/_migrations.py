@@ -232,7 +232,7 @@ def checkpoint_run(stored: dict[str, Any], header: dict[str, Any]) -> Any:
     """Formats 1 and 2 know no callback but a zoo run's evaluators, and less of the envs."""
     evaluators = header.get("_zoo_run", {}).get("evaluators", ())
     env = {"vector_env": None} | stored["env"]
-    later = {"digests": {}, "global_generators": None, "carried": ()}
+    later: dict[str, Any] = {"digests": {}, "global_generators": None, "carried": ()}
     env["episodes"] = [each and later | each for each in env.get("episodes", ())]
     return {"callbacks": [*map(_evaluator_state, evaluators)]} | stored | {"env": env}
 

@@ -19,6 +19,8 @@ import torch
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.monitor import Monitor
 
+from sb3_extras._acting.sub_envs import layers_of
+
 # Wrappers, attributes, values and packages that have no effect on the steps.
 _ONLOOKERS = (
     Monitor,
@@ -86,8 +88,7 @@ class Survey:
 
 def _layers(env: gym.Env) -> list[gym.Env]:
     """Innermost first."""
-    inner = _layers(env.env) if isinstance(env, gym.Wrapper) else []
-    return inner if type(env) in _ONLOOKERS else [*inner, env]
+    return [layer for layer in reversed(layers_of(env)) if type(layer) not in _ONLOOKERS]
 
 
 def _read(root: object) -> tuple[bytes | None, list[object]]:

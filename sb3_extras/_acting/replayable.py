@@ -15,6 +15,7 @@ import numpy as np
 from stable_baselines3.common.atari_wrappers import MaxAndSkipEnv
 
 from sb3_extras._acting.env_survey import Digests, Survey
+from sb3_extras._acting.sub_envs import layers_of
 from sb3_extras._spaces import are_equal
 
 # What Gymnasium's and SB3's wrappers carry through a reset.
@@ -128,8 +129,3 @@ class Replayable(gym.Wrapper):
         return self._episode.total_reward == record["total_reward"] and are_equal(
             self._episode.observation, record["observation"]
         )
-
-
-def layers_of(env: gym.Env) -> list[gym.Env]:
-    """Its wrappers, outermost first, and then the env itself."""
-    return [env, *layers_of(env.env)] if isinstance(env, gym.Wrapper) else [env]

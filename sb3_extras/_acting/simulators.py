@@ -10,8 +10,8 @@ from gymnasium.vector import SyncVectorEnv
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
-from sb3_extras._acting.replayable import Replayable, layers_of
-from sb3_extras._acting.sub_envs import call_each, has_sub_envs
+from sb3_extras._acting.replayable import Replayable
+from sb3_extras._acting.sub_envs import call_each, has_sub_envs, layers_of
 from sb3_extras._acting.vector_env import adapter_of
 
 KEEPING_A_WORLD = (

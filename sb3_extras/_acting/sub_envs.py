@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
+from gymnasium import Env, Wrapper
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 
 
-def layers_of(env: VectorEnv) -> list[VectorEnv]:
-    """Its wrappers, outermost first, and then the vector env itself."""
-    return [env, *layers_of(env.env)] if isinstance(env, VectorWrapper) else [env]
+def layers_of(env: Env | VectorEnv) -> list[Any]:
+    """Its wrappers, outermost first, and then the env itself."""
+    return [env, *layers_of(env.env)] if isinstance(env, Wrapper | VectorWrapper) else [env]
 
 
 def has_sub_envs(env: VectorEnv) -> bool:

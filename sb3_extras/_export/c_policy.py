@@ -15,7 +15,7 @@ from sb3_extras._export.c_layers import write_layer, write_softmax
 from sb3_extras._export.env_normalizers import Standardization
 from sb3_extras._migrations import NormalizedExtractor
 from sb3_extras._networks.images import is_other_frame
-from sb3_extras._networks.network import _SCALES_FRAMES
+from sb3_extras._networks.network import SCALES_FRAMES
 from sb3_extras._spaces import ActionFormat, MixedFormat, Part, by_key
 from sb3_extras.acoff._networks import Actor
 from sb3_extras.per_dqn._networks import RainbowQNetwork
@@ -94,7 +94,7 @@ def _features(body: Body, network: Any, steps: list[Standardization]) -> Vector:
     if isinstance(extractor, NormalizedExtractor):
         extractor, normalizer = extractor.extractor, extractor.normalizer
     own = {} if normalizer is None else normalizer.by_key
-    scales_frames = _SCALES_FRAMES in network._buffers and network.normalize_images
+    scales_frames = SCALES_FRAMES in network._buffers and network.normalize_images
     keys, first = _flattened_keys(extractor), 0
     features = body.vector(sum(spaces.flatdim(parts[key]) for key in keys))
     for key in keys:

@@ -17,7 +17,7 @@ from sb3_extras._networks.images import preprocess
 from sb3_extras._spaces import has_start
 
 _INITIAL = "initial_checksum"
-_SCALES_FRAMES = "scales_all_frames"  # A buffer, so that weights for unscaled ones do not load.
+SCALES_FRAMES = "scales_all_frames"  # A buffer, so that weights for unscaled ones do not load.
 
 
 class Network(BaseModel):
@@ -72,7 +72,7 @@ class ValueNetwork(Network):
 
 
 def normalized_features(network: BaseModel, obs: PyTorchObs, features_extractor: Any) -> Tensor:
-    scales_frames = _SCALES_FRAMES in network._buffers
+    scales_frames = SCALES_FRAMES in network._buffers
     seen = preprocess(obs, network.observation_space, network.normalize_images, scales_frames)
     normalizer = network._modules.get("normalizer")
     return features_extractor(seen if normalizer is None else normalizer(seen))
@@ -83,7 +83,7 @@ def prepare_inputs(network: BaseModel, normalizer: nn.Module | None, scales_fram
     if normalizer is not None:
         network.normalizer = normalizer
     if scales_frames:
-        network.register_buffer(_SCALES_FRAMES, torch.tensor(True))
+        network.register_buffer(SCALES_FRAMES, torch.tensor(True))
     differs = normalizer is not None or scales_frames or has_start(network.observation_space)
     if differs and type(network).extract_features is BaseModel.extract_features:
         vars(network)["extract_features"] = functools.partial(normalized_features, network)

@@ -7,7 +7,8 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_extras._saving import model_file
-from sb3_extras._saving.checkpoint import FILE_NAME, ResumableCheckpoint
+from sb3_extras._saving.checkpoint import ResumableCheckpoint
+from sb3_extras._saving.checkpoint_file import FILE_NAME
 
 _RECORD = "_zoo_run"
 
