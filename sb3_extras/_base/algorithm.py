@@ -1038,9 +1038,8 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
 
         :param truncate_last_traj: whether its last episode counts as cut off, as in a new env.
         :param trusted: whether the file may run code, as it must if it holds more than plain data.
-            It may in any case if `replay_buffer_class` is a class of your own.
         """
-        loaded = untrusted.open_buffer(path, self.replay_buffer_class, trusted)
+        loaded = untrusted.open_buffer(path, trusted)
         self.replay_buffer = replay_setup.adopt(self._replay_settings(), loaded, truncate_last_traj)
 
     @classmethod

@@ -64,12 +64,9 @@ def check_tensors(file: BinaryIO, name: object) -> None:
                 ) from error
 
 
-def open_buffer(path: Target, kind: type | None, is_trusted: bool) -> object:
-    """:param kind: the model's class of buffer. One of the user's may hold anything."""
+def open_buffer(path: Target, is_trusted: bool) -> object:
     with reading(path, "pkl") as file:
-        if is_trusted or not (kind is None or is_library_part(kind)):
-            return pickle.load(file)
-        return read_buffer(file, path, "pass trusted=True")
+        return pickle.load(file) if is_trusted else read_buffer(file, path, "pass trusted=True")
 
 
 def read_buffer(file: BinaryIO, name: object, remedy: str) -> object:

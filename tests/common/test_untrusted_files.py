@@ -120,6 +120,12 @@ def test_a_buffer_of_the_user_s_class_is_read_as_data(tmp_path):
     teacher.save_replay_buffer(tmp_path / "buffer")
     (model := small(PERDQN)).load_demonstrations(tmp_path / "buffer")
     assert model.stored_demonstrations().size() == 9
+    teacher.load_replay_buffer(tmp_path / "buffer")
+    assert (type(teacher.replay_buffer), teacher.replay_buffer.size()) == (OwnBuffer, 9)
+    teacher.replay_buffer.note = MakesFolder(trace := tmp_path / "trace")
+    with pytest.raises(ValueError, match="trusted=True"):
+        teacher.load_replay_buffer(io.BytesIO(pickle.dumps(teacher.replay_buffer)))
+    assert not trace.exists()
     (tmp_path / "log.pkl").write_bytes(pickle.dumps(logged(Random(), 5)))
     (model := small(PERDQN)).load_demonstrations(tmp_path / "log")
     assert model.stored_demonstrations().size() == 5
