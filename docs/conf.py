@@ -6,7 +6,14 @@ sphinx-build -W -c docs . site
 project = "sb3_extras"
 extensions = ["myst_parser", "sphinx.ext.autodoc"]
 root_doc = "index"
-include_patterns = ["index.md", "README.md", "docs/*.md", "docs/*.rst", "results/*/report.md"]
+include_patterns = [
+    "index.md",
+    "README.md",
+    "CHANGELOG.md",
+    "docs/*.md",
+    "docs/*.rst",
+    "results/*/report.md",
+]
 html_theme, html_title, html_show_copyright = "furo", project, False
 default_role = "literal"
 myst_heading_anchors = 3
