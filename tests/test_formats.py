@@ -12,6 +12,7 @@ import warnings
 import zipfile
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -160,6 +161,8 @@ def test_checkpoint(folder, cls, env, options, backend, tmp_path):
     expected, comparison = expected_in(folder), CompareWithFile(folder)
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)  # Such as that the env cannot be restored.
+        if gym.__version__.startswith("1.1."):  # Its spaces have other attributes than the files'.
+            warnings.filterwarnings("ignore", ".*cannot be restored for certain.*observation_space")
         model = cls.resume(tmp_path, env, comparison, backend=backend)
     assert model.num_timesteps == 40
     assert model.replay_buffer.observations[16:, 0].tolist() == expected["observations"][16:]

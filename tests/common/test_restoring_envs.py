@@ -32,6 +32,8 @@ def play(env, actions):
 @pytest.mark.filterwarnings("ignore:.*out of date")
 @pytest.mark.parametrize("env_id", envs_in_row("Exact"))
 def test_the_proven_envs_go_on_alike_over_several_episodes(env_id):
+    if env_id not in gym.registry:  # An older Gymnasium has an earlier version.
+        env_id = env_id.rpartition("-v")[0]  # `make` then takes its latest.
     first, second = (
         DummyVecEnv([lambda: Replayable(gym.make(env_id, max_episode_steps=80))]) for _ in range(2)
     )
