@@ -17,6 +17,7 @@ import stable_baselines3
 import torch
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
+from torch.utils._pytree import tree_map
 
 Rate = float | str | Schedule
 Clip = float | dict[str, float | None] | None
@@ -163,13 +164,7 @@ def check_clip(name: str, clip: Clip, parts: Collection[str]) -> None:
 def copy_containers(value: Any) -> Any:
     """Copies dicts and lists, so that nothing is ever written into the caller's."""
     check_nesting(value)
-    return _copied(value)
-
-
-def _copied(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _copied(item) for key, item in value.items()}
-    return [*map(_copied, value)] if type(value) is list else value
+    return tree_map(lambda leaf: leaf, value, is_leaf=lambda x: type(x) not in (dict, list))
 
 
 def check_nesting(value: Any, path: tuple[Any, ...] = ()) -> None:

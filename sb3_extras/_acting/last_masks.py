@@ -1,6 +1,7 @@
 """Asks envs for their last state's mask at a time limit, before a `DummyVecEnv` resets them."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,24 +25,19 @@ def telling_last_masks(env: VecEnv) -> Iterator[None]:
     ):
         yield
         return
-    vars(env)["step_wait"] = _Stepper(env).step_wait
+    vars(env)["step_wait"] = functools.partial(_step_wait, env)
     try:
         yield
     finally:
         del vars(env)["step_wait"]
 
 
-class _Stepper:
-    def __init__(self, venv: DummyVecEnv) -> None:
-        self._venv = venv
-
-    def step_wait(self) -> Any:
-        venv: Any = self._venv
-        envs, venv.envs = venv.envs, [*map(_Telling, venv.envs)]
-        try:
-            return type(venv).step_wait(venv)
-        finally:
-            venv.envs = envs
+def _step_wait(venv: Any) -> Any:
+    envs, venv.envs = venv.envs, [*map(_Telling, venv.envs)]
+    try:
+        return type(venv).step_wait(venv)
+    finally:
+        venv.envs = envs
 
 
 class _Telling:

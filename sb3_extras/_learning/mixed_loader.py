@@ -32,10 +32,8 @@ class MixedLoader(BatchLoader):
     ) -> None:
         super().__init__(actions, gives_masks)
         self.demonstrations = demonstrations
-        self._shown, self._replayed = (
-            BatchLoader(actions, gives_masks),
-            BatchLoader(actions, gives_masks),
-        )
+        self._shown = BatchLoader(actions, gives_masks)
+        self._replayed = BatchLoader(actions, gives_masks)
         self._n_shown = self._n_replayed = 0
         self._parts: list[Batch] = []
         self._copies: list[tuple[Tensor, Tensor]] = []

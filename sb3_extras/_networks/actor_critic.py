@@ -8,11 +8,8 @@ from sb3_extras._checks import check_choice, whole_number
 from sb3_extras._networks.norms import BatchNorm, add_norms
 from sb3_extras._networks.policy import ExtrasPolicy
 
-NORM_OPTIONS = {
-    "layer_norm": "qf",
-    "batch_norm": "qf",
-    "actor_layer_norm": "pi",
-}  # Where each goes.
+# With the network that each goes into.
+NORM_OPTIONS = {"layer_norm": "qf", "batch_norm": "qf", "actor_layer_norm": "pi"}
 _SMALL_START = 0.1
 
 

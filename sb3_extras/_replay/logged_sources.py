@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
+from torch.utils._pytree import tree_map
 
 from sb3_extras._replay.logged_fields import NUMBER, Field
 from sb3_extras._spaces import by_key, paths_of, stored_space, without_key
@@ -55,11 +56,7 @@ def _episode(episode: Any) -> Run:
 
 
 def _sliced(columns: Any, rows: slice) -> Any:
-    if isinstance(columns, dict):
-        return {key: _sliced(part, rows) for key, part in columns.items()}
-    if isinstance(columns, tuple):
-        return tuple(_sliced(part, rows) for part in columns)
-    return columns[rows]
+    return tree_map(lambda part: part[rows], columns, is_leaf=lambda x: isinstance(x, list))
 
 
 def from_buffer(buffer: Any, action_space: spaces.Space) -> Source:

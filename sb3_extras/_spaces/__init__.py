@@ -19,25 +19,3 @@ from sb3_extras._spaces.parts import (
     without_key,
 )
 from sb3_extras._spaces.support import check_observations, check_spaces
-
-__all__ = [
-    "ActionFormat",
-    "MixedFormat",
-    "Part",
-    "UnsupportedSpaceError",
-    "are_equal",
-    "by_key",
-    "check_observations",
-    "check_spaces",
-    "env_parts",
-    "env_space_of",
-    "flat_space",
-    "flattened",
-    "flattened_rows",
-    "has_start",
-    "is_byte_frame",
-    "paths_of",
-    "shapes_of",
-    "stored_space",
-    "without_key",
-]

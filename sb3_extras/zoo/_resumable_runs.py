@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ import yaml
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extras._acting import env_state, simulators
+from sb3_extras._acting import simulators
 from sb3_extras._acting.replayable import Replayable
 from sb3_extras._algorithms import ALGORITHMS
 from sb3_extras._input.settings import Settings
@@ -39,15 +38,6 @@ class CheckpointedRun(Run):
             Path(self.save_path), self.frequency, self.arguments, self.callbacks
         )
         self.callbacks = [*self.callbacks, self.checkpoint]
-
-    def learn(self, model: Any) -> None:
-        if obstacle := env_state.obstacle_to_restoring(model.env):
-            warnings.warn(
-                f"A resumed run will start a new episode: the env cannot be restored, because "
-                f"{obstacle}. A simulator can opt in with `env_wrapper: sb3_extras.Replayable`.",
-                stacklevel=1,
-            )
-        super().learn(model)
 
 
 class ResumedRun(CheckpointedRun):

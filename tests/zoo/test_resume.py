@@ -115,9 +115,10 @@ def test_a_continued_run_resumes_without_the_model_that_it_started_from(run, cra
     assert len(list(Path("boards/Pendulum-v1").iterdir())) == 1
 
 
-def test_an_env_that_has_not_opted_in_starts_a_new_episode(run, crash_at):
-    with crash_at(200), pytest.warns(UserWarning, match="env_wrapper: sb3_extras.Replayable"):
+def test_an_env_that_has_not_opted_in_starts_a_new_episode(run, crash_at, caplog):
+    with crash_at(200):
         run(f"{train_line('acoff', DRIFT)} --checkpoint-freq 100 -n 250")
+    assert "sb3_extras.Replayable" in caplog.text
     with pytest.warns(UserWarning, match="cannot be restored"):
         run(f"train --resume logs/acoff/{DRIFT}_1")
     assert ACOff.load(f"logs/acoff/{DRIFT}_1/{DRIFT}.zip").num_timesteps == 250
@@ -127,9 +128,9 @@ def test_an_env_that_has_not_opted_in_starts_a_new_episode(run, crash_at):
     ("wrapper", "is_replayed"),
     [("rl_zoo3.wrappers.HistoryWrapper", True), ("tests.zoo.zoo_helpers.OwnWrapper", False)],
 )
-def test_a_wrapper_of_the_user_s_has_to_opt_in(wrapper, is_replayed, run, recwarn):
+def test_a_wrapper_of_the_user_s_has_to_opt_in(wrapper, is_replayed, run, caplog):
     run(f"{train_line('acoff', 'Pendulum-v1', env_wrapper=wrapper)} --checkpoint-freq 100 -n 20")
-    assert any("can opt in" in str(each.message) for each in recwarn) != is_replayed
+    assert ("sb3_extras.Replayable" in caplog.text) != is_replayed
 
 
 @pytest.mark.parametrize(
