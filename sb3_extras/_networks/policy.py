@@ -139,7 +139,7 @@ class ExtrasPolicy(Predictor):
         return self.atoms
 
     def _finish_networks(self) -> None:
-        for network in self.children():  # A subclass may have made some itself.
+        for network in [*self.children()]:  # A subclass may have made some itself.
             if isinstance(network, BaseModel):
                 self._with_scales(network)
         if self.unit_weights:

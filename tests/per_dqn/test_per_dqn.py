@@ -6,10 +6,12 @@ from sb3_contrib.common.maskable.evaluation import evaluate_policy
 from sb3_contrib.common.wrappers import ActionMasker
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.dqn.policies import QNetwork
 from torch import tensor
 
 from sb3_extras import PERDQN
 from sb3_extras._learning.losses import categorical_target
+from sb3_extras.per_dqn import MlpPolicy
 from sb3_extras.per_dqn._losses import double_q_target, dueling_values
 from tests.support import DISCRETE, Masked, Random, small
 
@@ -169,3 +171,12 @@ def test_contrib_s_masker_and_evaluation():
     evaluate_policy(small(PERDQN, masked).learn(30), masked, 3, deterministic=False)
     assert len(env.taken) > 30
     assert np.unique(env.taken).tolist() == [1]
+
+
+def test_a_subclass_may_make_sb3_s_own_network():
+    class WithStockNetwork(MlpPolicy):
+        def make_q_net(self):
+            return QNetwork(**self._update_features_extractor(self.net_args))
+
+    model = small(PERDQN, policy=WithStockNetwork, backend="torch").learn(12)
+    assert (type(model.q_net), model._n_updates) == (QNetwork, 2)
