@@ -50,6 +50,7 @@ class RunningMoments(OnCpu):
     low: torch.Tensor
     high: torch.Tensor
     _fitting: tuple[Any, Any] = (None, None)  # A `Fitter`, after what it was made for.
+    _was_replaced = False  # By loaded statistics, since the scales last looked.
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -83,6 +84,8 @@ class RunningMoments(OnCpu):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         _migrations.add_limits(state_dict, prefix)
+        if not torch.equal(state_dict.get(f"{prefix}mean", self.mean).cpu(), self.mean):
+            self._was_replaced = True
         if not self.count.item():
             _migrations.fill_if_absent(self, state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args)
