@@ -68,9 +68,15 @@ class Predictor(BasePolicy):
             if isinstance(each, Predictor) and each._trained_with_masks != value:
                 each._trained_with_masks = value
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        super()._load_from_state_dict(*args, **kwargs)
-        self.trained_with_masks = self.trained_with_masks  # A loaded one's actor is new.
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *args: Any) -> None:
+        super()._save_to_state_dict(destination, prefix, *args)
+        if self.trained_with_masks:  # Or the keys stay those of SB3's policy.
+            destination[f"{prefix}trained_with_masks"] = torch.tensor(True)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        had_masks = bool(state_dict.pop(f"{prefix}trained_with_masks", False))
+        super()._load_from_state_dict(state_dict, prefix, *args)
+        self.trained_with_masks |= had_masks  # Set in any case, since a loaded one's actor is new.
 
     def obs_to_tensor(self, observation: Any) -> tuple[PyTorchObs, bool]:
         observation = flattened(observation, space := self.observation_space)

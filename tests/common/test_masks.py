@@ -23,6 +23,8 @@ def test_files_keep_that_masks_were_used(cls, tmp_path):
     model.policy.save(tmp_path / "policy")
     assert cls.load(tmp_path / "model").policy.trained_with_masks
     assert type(model.policy).load(tmp_path / "policy").trained_with_masks
+    (other := small(cls, Masked())).set_parameters(model.get_parameters())
+    assert other.trained_with_masks
     model.set_env(Random())
     assert not model.learn(3).trained_with_masks
 
@@ -61,7 +63,9 @@ def test_masks_from_demonstrations_alone_count(cls):
 
 def test_a_file_that_does_not_say_is_judged_by_its_env(tmp_path):
     path = tmp_path / "model"
-    small(PERDQN, Masked(), backend="torch").learn(12).save(path, exclude=["_trained_with_masks"])
+    model = small(PERDQN, Masked(), backend="torch").learn(12)
+    model.trained_with_masks = False
+    model.save(path, exclude=["_trained_with_masks"])
     assert PERDQN.load(path, Masked()).trained_with_masks
     assert not PERDQN.load(path, Random()).trained_with_masks
     model = PERDQN.load(path)
