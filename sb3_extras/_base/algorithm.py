@@ -349,7 +349,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         if self._lookout.is_due():
             self._follow_settings()
             self._find_overrides()
-            self._learner.look_again()
+            self._learner.look_again(self.policy)
             self._predictions.backend.look_again()
         return self._lookout.overrides
 
@@ -757,7 +757,8 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         optimizers = [*self._optimizers().values()]
         self._update_learning_rate(optimizers if len(optimizers) > 1 else optimizers[0])
         self._look_for_changes()
-        rule, source, size = self._rule(), self._source(), batch_size or self.batch_size
+        has_rate = any(each.param_groups[0]["lr"] for each in optimizers)
+        rule, source, size = self._rule(has_rate), self._source(), batch_size or self.batch_size
         record = self.logger.record
         for name, value in self._learner.prepare(source.buffer, self._current_progress_remaining):
             record(name, value)
@@ -781,9 +782,9 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
                 raise self._diverged(str(error)) from None
             raise
 
-    def _rule(self) -> Rule:
+    def _rule(self, has_rate: bool = True) -> Rule:
         functions = self._update, self._draw_noise, self._phase, self._frozen, self._job
-        return Rule(self.policy, *functions, self._critics_optimizer, self.device)
+        return Rule(self.policy, *functions, self._critics_optimizer, self.device, has_rate)
 
     def _source(self) -> Source:
         return Source(self.replay_buffer, self._vec_normalize_env, self._generator)

@@ -19,7 +19,7 @@ from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.batch_loader import BatchLoader, Noise
 from sb3_extras._learning.mixed_loader import MixedLoader
 from sb3_extras._learning.randomness import torch_seeded_from
-from sb3_extras._learning.scales import Replay, Scales
+from sb3_extras._learning.scales import Replay, Scales, is_trained
 from sb3_extras._learning.updater import Logged, Metrics, Outcome, Phase, Update, Updater
 from sb3_extras._networks.layers import lock_of
 from sb3_extras._networks.normalizer import RunningMoments, Undo
@@ -47,6 +47,7 @@ class Rule(NamedTuple):
     job: Callable[[], Job]
     critics_optimizer: Callable[[], Optimizer]
     device: torch.device
+    has_rate: bool = True  # Whether any optimizer moves its weights.
 
 
 class Source(NamedTuple):
@@ -95,8 +96,9 @@ class Learner:
         loader.share = self._settings["demonstration_share"]
         return loader
 
-    def look_again(self) -> None:
+    def look_again(self, policy: nn.Module) -> None:
         """For when the user's code may have run."""
+        self.scales.look_again(policy)
         self.backend.look_again()
         self.loader.look_again()
 
@@ -142,11 +144,7 @@ class Learner:
             batch = self._draw(self.loader, rule, source, batch_size)
             if batch.action_masks is not None:
                 note_masks(policy, batch.action_masks)
-            undo = self.fit_observations(rule, source, batch.observations)
-            if self.scales.fits_values:
-                per_step = self.loader.rewards_per_step(source.buffer)
-                if self.scales.are_values_due(per_step, source.buffer, number - 1):
-                    undo = self.fit_values(rule, source, batch) + undo
+            undo = [] if self._is_frozen(rule) else self._fit_scales(rule, source, batch, number)
             try:
                 if backend.has_modes:
                     with torch_seeded_from(source.generator, number):
@@ -165,6 +163,19 @@ class Learner:
         loader.draw(source.buffer, size, source.env, self._settings["gamma"], source.generator)
         loader.add_noise(*rule.noise(size))
         return loader.batch
+
+    @staticmethod
+    def _is_frozen(rule: Rule) -> bool:
+        """At a rate of 0, trained networks could not follow a scale, and have no need of one."""
+        return not rule.has_rate and is_trained(rule.policy)
+
+    def _fit_scales(self, rule: Rule, source: Source, batch: Batch, number: int) -> Undo:
+        undo = self.fit_observations(rule, source, batch.observations)
+        if self.scales.fits_values:
+            per_step = self.loader.rewards_per_step(source.buffer)
+            if self.scales.are_values_due(per_step, source.buffer, number - 1):
+                return self.fit_values(rule, source, batch) + undo
+        return undo
 
     def fit_observations(self, rule: Rule, source: Source, observations: Any) -> Undo:
         """Fitted to what the updates are given, the scales hold whoever has filled the buffer."""

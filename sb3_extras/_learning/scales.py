@@ -64,18 +64,23 @@ class Scales:
     @contextlib.contextmanager
     def training(self, policy: Callable[[], nn.Module], data: Callable[[], Any]) -> Iterator[None]:
         """A later call on the same data goes on from this one. Otherwise its weights are kept."""
-        self._review(policy(), data(), is_untrained=False)
+        self._review(policy(), data(), is_new=False)
         try:
             yield
         finally:
             self._state["left"], self._is_reviewed = _fingerprint(policy(), data()), False
 
-    def _review(self, policy: Any, buffer: Any, is_untrained: bool) -> None:
+    def look_again(self, policy: nn.Module) -> None:
+        """For when the user's code may have loaded weights in the middle of a run."""
+        if self._is_reviewed and _were_loaded(policy):
+            self._review(policy, None, is_new=True)
+
+    def _review(self, policy: Any, buffer: Any, is_new: bool) -> None:
         """Statistics move freely only under weights that are still being trained on their data."""
         left, self._is_reviewed = self._state["left"], True
-        goes_on = buffer.size() > 0 if left is None else left == _fingerprint(policy, buffer)
         self._state["left"] = None
-        if goes_on and not is_untrained:
+        _were_loaded(policy)  # If they were, `left` or the empty buffer tells.
+        if not is_new and (buffer.size() if left is None else left == _fingerprint(policy, buffer)):
             return
         trained = [each for each in networks_of(policy) if not is_initial(each)]
         self._state["preserves"] |= bool(trained)
@@ -90,7 +95,7 @@ class Scales:
     ) -> Undo:
         state = self._state
         if not (self._is_reviewed and state["has_fitted"]):
-            self._review(policy, buffer, is_untrained=not state["has_fitted"])
+            self._review(policy, buffer, is_new=not state["has_fitted"])
             state["has_fitted"] = True
         if not getattr(policy, "normalize_observations", False):
             return []
@@ -166,6 +171,17 @@ class Scales:
                 tensor.detach().copy_(value)
 
         return [undo]
+
+
+def is_trained(policy: nn.Module) -> bool:
+    return not all(map(is_initial, networks_of(policy)))
+
+
+def _were_loaded(policy: nn.Module) -> bool:
+    """Whether other statistics were, since the last call."""
+    normalizer: Any = policy._modules.get("normalizer")
+    fitted = () if normalizer is None else normalizer.by_key.values()
+    return any([vars(each).pop("_was_replaced", False) for each in fitted])  # noqa: C419
 
 
 def _views(observations: Any) -> dict[Any, np.ndarray] | None:

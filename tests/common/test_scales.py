@@ -9,6 +9,7 @@ import stable_baselines3
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.dqn.policies import QNetwork
 from torch import nn
 
 from sb3_extras import PERDQN, ACOff, DelayedTD3
@@ -16,6 +17,7 @@ from sb3_extras._replay import return_range
 from tests.support import At, each_class, small
 
 PROBES = np.random.default_rng(0).uniform(-1, 1, (64, 2)).astype(np.float32)
+CRAWL = 1e-12  # Nothing is learned, and yet the scales move.
 each_head = pytest.mark.parametrize(
     ("cls", "options"),
     [
@@ -193,7 +195,7 @@ class Encoder(BaseFeaturesExtractor):
     [{}, {"layer_norm": True, "unit_weights": True}, {"features_extractor_class": Encoder}],
 )
 def test_weights_trained_by_hand_act_as_they_did(cls, options, backend):
-    model = agent(cls, Shown(cls, 50, 3, 8), options, learning_rate=0, backend=backend)
+    model = agent(cls, Shown(cls, 50, 3, 8), options, learning_rate=CRAWL, backend=backend)
     train_by_hand(model)
     before = behaviour(model, 10 * PROBES)
     model.learn(105)
@@ -204,7 +206,9 @@ def test_weights_trained_by_hand_act_as_they_did(cls, options, backend):
 
 def test_a_cloned_actor_stays_and_an_untouched_critic_starts_as_usual():
     options = {"batch_norm": True, "actor_layer_norm": True, "unit_weights": True}
-    cloned, plain = (agent(ACOff, Shown(ACOff, 1, 335, 8), options, learning_rate=0) for _ in "ab")
+    cloned, plain = (
+        agent(ACOff, Shown(ACOff, 1, 335, 8), options, learning_rate=CRAWL) for _ in "ab"
+    )
     cloned.actor.net[0].weight.data *= torch.rand(32, 1)
     before = actions(cloned)
     np.testing.assert_allclose(actions(cloned.learn(110)), before, atol=1e-3)
@@ -218,13 +222,41 @@ def test_loaded_weights_act_as_they_did_in_another_region(cls, options, way, tmp
     trained = agent(cls, Shown(cls), options).learn(130)
     trained.save(tmp_path / "model")
     if way == "load":
-        model = cls.load(tmp_path / "model", Shown(cls, centre=40), learning_rate=0)
+        model = cls.load(tmp_path / "model", Shown(cls, centre=40), learning_rate=CRAWL)
     else:
-        model = agent(cls, Shown(cls, centre=40), options, learning_rate=0)
+        model = agent(cls, Shown(cls, centre=40), options, learning_rate=CRAWL)
         model.set_parameters(tmp_path / "model")
     env_of(model.learn(220)).centre = 0
     assert model.policy.normalizer.moments[0].mean.min() > 30
     np.testing.assert_allclose(behaviour(model), behaviour(trained), atol=0.02)
+
+
+def test_weights_that_a_callback_loads_act_as_they_did():
+    trained = agent(DelayedTD3, Shown(DelayedTD3)).learn(130)
+    model = agent(DelayedTD3, Shown(DelayedTD3, centre=3), learning_rate=CRAWL)
+    model.learn(220, At(110, lambda model: model.set_parameters(trained.get_parameters())))
+    env_of(model).centre = 0
+    np.testing.assert_allclose(actions(model), actions(trained), atol=1e-3)
+
+
+@each_class
+def test_a_rate_of_0_freezes_the_scales_too(cls):
+    model = agent(cls, Shown(cls)).learn(110)
+    before, model.learning_rate, model.tau = copy.deepcopy(model.policy.state_dict()), 0, 0
+    model.set_env(Shown(cls, 1e3, 335))
+    torch.testing.assert_close(model.learn(110).policy.state_dict(), before, rtol=0, atol=0)
+
+
+def test_a_network_of_the_user_s_class_is_normalised_and_keeps_raw_values():
+    class Own(PERDQN.policy_aliases["MlpPolicy"]):
+        def make_q_net(self):
+            return QNetwork(**self._update_features_extractor(self.net_args))
+
+    env = Shown(PERDQN, 1, 335, 8)
+    model = PERDQN(Own, env, gamma=0.5, seed=0, policy_kwargs={"net_arch": [32]}).learn(1000)
+    assert score(model) > 0.85
+    with pytest.raises(ValueError, match="normalize_rewards needs"):
+        PERDQN(Own, env, normalize_rewards=True)
 
 
 def test_a_loaded_model_learns_where_it_has_never_been(tmp_path):
@@ -245,7 +277,7 @@ def test_a_pretrained_encoder_is_as_in_sac(way):
     own, options = Encoder(spaces.Box(0, 1, (2,))), {"features_extractor_class": Encoder}
     if way == "constructor":
         options["features_extractor_kwargs"] = {"weight": own.layer.weight.data}
-    model = agent(ACOff, Shown(ACOff, centre=3), options, learning_rate=0)
+    model = agent(ACOff, Shown(ACOff, centre=3), options, learning_rate=CRAWL)
     if way == "load_state_dict":
         model.actor.features_extractor.load_state_dict(own.state_dict())
     elif way == "set_parameters":
@@ -254,7 +286,7 @@ def test_a_pretrained_encoder_is_as_in_sac(way):
     assert type(model.actor.features_extractor) is Encoder
     assert torch.equal(model.actor.features_extractor.layer.weight, own.layer.weight)
     before = actions(model)
-    np.testing.assert_array_equal(actions(model.learn(110)), before)
+    np.testing.assert_allclose(actions(model.learn(110)), before, atol=1e-6)
 
 
 def test_a_random_encoder_gets_normalised_observations():
@@ -268,7 +300,7 @@ def test_state_dicts_pass_from_stock_and_with_both_scales_off_back(cls, peer):
     stock = getattr(stable_baselines3, peer)(
         "MlpPolicy", Shown(cls, 9, 3), policy_kwargs={"net_arch": [32, 32]}, buffer_size=1
     )
-    model = agent(cls, Shown(cls, 9, 3), learning_rate=0)
+    model = agent(cls, Shown(cls, 9, 3), learning_rate=CRAWL)
     model.policy.load_state_dict(stock.policy.state_dict())
     np.testing.assert_allclose(actions(model.learn(105)), actions(stock), atol=1e-5)
     plain = agent(cls, Shown(cls, 9, 3), normalize_observations=False, normalize_rewards=False)
