@@ -99,7 +99,7 @@ def recency(power: float) -> Where:
 
 def has_many_amounts(actions: spaces.Space) -> bool:
     """With so many, random actions cost a body more than they teach it."""
-    return ActionFormat(actions).n_amounts > 6
+    return ActionFormat(actions).n_continuous > 6
 
 
 def _holds_warm_up(values: Values) -> bool:

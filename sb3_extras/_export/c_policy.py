@@ -43,16 +43,16 @@ def action_layout(actions: ActionFormat) -> list[tuple[Part, range]]:
 def write_policy(network: Any, steps: list[Standardization], takes_masks: bool) -> Body:
     body, actions = Body(), ActionFormat(network.action_space)
     features = _features(body, network, steps)
-    needed = actions.n_amounts + actions.n_choices
+    needed = actions.n_continuous + actions.n_choices
     if isinstance(network, QNetwork):
         outputs = _q_values(body, network, features, needed)
     elif not isinstance(network, Actor):
         outputs = _sized(write_layer(body, network.mu, features), needed)
     else:  # Any outputs between the means and the logits are for the std.
         outputs = write_layer(body, network.net, features)
-        _sized(outputs, needed, needed + actions.n_amounts)
-        if actions.n_amounts:
-            body.update(Vector(outputs.name, actions.n_amounts), "tanhf(x)")
+        _sized(outputs, needed, needed + actions.n_continuous)
+        if actions.n_continuous:
+            body.update(Vector(outputs.name, actions.n_continuous), "tanhf(x)")
     first_choice = 0
     for (_, each, columns), place in action_layout(actions):
         if not each.size:

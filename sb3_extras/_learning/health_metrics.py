@@ -36,7 +36,7 @@ def of_batch(
             targets = value_targets(batch)
             found["target_mean"] = targets.mean().item()
             found["td_error"] = (values - targets).abs().mean().item()
-    return found | of_actions(greedy, actions.n_amounts)
+    return found | of_actions(greedy, actions.n_continuous)
 
 
 def record_extreme_returns(logger: Logger, episodes: Iterable[dict[str, Any]]) -> None:
@@ -45,10 +45,10 @@ def record_extreme_returns(logger: Logger, episodes: Iterable[dict[str, Any]]) -
         logger.record("rollout/ep_rew_max", max(returns))
 
 
-def of_actions(greedy: Tensor, n_amounts: int) -> dict[str, float]:
+def of_actions(greedy: Tensor, n_continuous: int) -> dict[str, float]:
     """`greedy` has the policy's flat, deterministic action for each row."""
-    figures, amounts, choices = {}, greedy[:, :n_amounts], greedy[:, n_amounts:].long()
-    if n_amounts:
+    figures, amounts, choices = {}, greedy[:, :n_continuous], greedy[:, n_continuous:].long()
+    if n_continuous:
         figures["saturated_share"] = (amounts.abs() > _SATURATED).float().mean().item()
     if choices.shape[1]:
         most = sum(column.bincount().max().item() for column in choices.T)

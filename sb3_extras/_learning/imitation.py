@@ -42,12 +42,12 @@ def _mean_over(rows: Tensor, values: Tensor) -> Tensor:
     return (rows.float() * values).sum() / rows.float().sum().clamp(min=1)
 
 
-def unsquashed(actions: Tensor, n_amounts: int) -> Tensor:
-    """The draws that give these flat actions, whose first `n_amounts` entries came through tanh."""
-    if not n_amounts:
+def unsquashed(actions: Tensor, n_continuous: int) -> Tensor:
+    """The draws that give these flat actions. The first `n_continuous` came through tanh."""
+    if not n_continuous:
         return actions
-    amounts = actions[:, :n_amounts].clamp(-_NEARLY_ONE, _NEARLY_ONE)
-    draws, choices = 0.5 * ((1 + amounts) / (1 - amounts)).log(), actions[:, n_amounts:]
+    amounts = actions[:, :n_continuous].clamp(-_NEARLY_ONE, _NEARLY_ONE)
+    draws, choices = 0.5 * ((1 + amounts) / (1 - amounts)).log(), actions[:, n_continuous:]
     return torch.cat([draws, choices], dim=1) if choices.shape[1] else draws
 
 

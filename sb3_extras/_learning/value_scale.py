@@ -38,10 +38,9 @@ class ValueScale:
     :param kept: the least share of a scale that is left by a move which loses what was learned.
     """
 
-    def __init__(self, policy: nn.Module, batch: Callable[[], Batch], kept: float) -> None:
-        self._policy: Any = policy
-        self._batch, self._kept = batch, kept
-        self._scale: Any = self._policy.reward_scale
+    def __init__(self, policy: Any, batch: Callable[[], Batch], kept: float) -> None:
+        self._policy, self._batch, self._kept = policy, batch, kept
+        self._scale = policy.reward_scale
         self._has_values = bool(self._scale.n_transitions.item())
 
     def fit(self, evidence: Evidence, fits_unit: bool) -> None:

@@ -58,7 +58,7 @@ class ActionFormat:
         return [each[None] for each in terms]
 
     @functools.cached_property
-    def n_amounts(self) -> int:
+    def n_continuous(self) -> int:
         """How many entries of a flat action belong to a Box. They come before the choices."""
         return self.size - len(self.choices)
 
@@ -218,11 +218,11 @@ class MixedFormat(ActionFormat):
     def uniform(
         self, generator: np.random.Generator, count: int, masks: np.ndarray | None
     ) -> np.ndarray:
-        amounts = generator.uniform(-1, 1, (count, self.n_amounts))
+        amounts = generator.uniform(-1, 1, (count, self.n_continuous))
         return np.hstack([amounts, self._uniform_choices(generator, count, masks)], dtype="f")
 
     def allows(self, masks: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        return super().allows(masks, actions[:, self.n_amounts :].astype(np.int64))
+        return super().allows(masks, actions[:, self.n_continuous :].astype(np.int64))
 
 
 def stored_space(space: spaces.Space) -> spaces.Space:
@@ -232,6 +232,6 @@ def stored_space(space: spaces.Space) -> spaces.Space:
     if not isinstance(space, CONTAINERS):
         return space
     actions = MixedFormat(space)
-    low = np.concatenate([-np.ones(actions.n_amounts), np.zeros(len(actions.choices))])
-    high = np.concatenate([np.ones(actions.n_amounts), actions.choices - 1])
+    low = np.concatenate([-np.ones(actions.n_continuous), np.zeros(len(actions.choices))])
+    high = np.concatenate([np.ones(actions.n_continuous), actions.choices - 1])
     return spaces.Box(low.astype(np.float32), high.astype(np.float32))

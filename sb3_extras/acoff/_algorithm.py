@@ -325,14 +325,16 @@ class ACOff(ActorCritic):
 
     def _scalar_target(self, batch: Batch, values: Sequence[Tensor], shares: Tensor) -> Tensor:
         twins = torch.stack([*values])
-        next_values = twins.amin(dim=0) if self._actions.n_amounts else twins.mean(dim=0)
+        next_values = twins.amin(dim=0) if self._actions.n_continuous else twins.mean(dim=0)
         return td_target(batch.rewards, batch.discounts, losses.expectation(next_values, shares))
 
     def _categorical_target(self, batch: Batch, logits: Sequence[Tensor], shares: Tensor) -> Tensor:
         atoms = self.critic.atoms.values
         twins = [(shares[:, :, None] * each.softmax(dim=2)).sum(dim=1) for each in logits]
         following = (
-            lowest_of(twins, atoms) if self._actions.n_amounts else torch.stack(twins).mean(dim=0)
+            lowest_of(twins, atoms)
+            if self._actions.n_continuous
+            else torch.stack(twins).mean(dim=0)
         )
         return categorical_target(batch.rewards, batch.discounts, following, atoms)
 
@@ -356,13 +358,13 @@ class ACOff(ActorCritic):
         actions, rows = evaluated.batch.actions, evaluated.batch.is_demonstration
         assert rows is not None
         distribution: Any = evaluated.distribution
-        n_amounts = self._actions.n_amounts
+        n_continuous = self._actions.n_continuous
         unit = 1.0 if self.normalize_advantage else evaluated.advantage_std
-        log_probs = distribution.log_prob(unsquashed(actions, n_amounts)[:, None])
+        log_probs = distribution.log_prob(unsquashed(actions, n_continuous)[:, None])
         loss = likelihood_loss(log_probs, rows, unit)
-        if not n_amounts:
+        if not n_continuous:
             return loss
-        chosen, shown = distribution.mode()[:, :n_amounts], actions[:, :n_amounts]
+        chosen, shown = distribution.mode()[:, :n_continuous], actions[:, :n_continuous]
         return loss + amounts_loss(chosen, shown, rows, distribution.std, unit)
 
     def _evaluate_actions(self, batch: Batch) -> _Evaluation:
@@ -406,7 +408,7 @@ class ACOff(ActorCritic):
                 for x in (evaluated.baseline.detach(), evaluated.expected)
             )
             metrics["explained_variance"] = losses.explained_variance(*pair)
-        if self._actions.n_amounts:
+        if self._actions.n_continuous:
             metrics["std"] = evaluated.distribution.std.detach().mean()  # type: ignore[union-attr]
         return metrics
 
@@ -418,8 +420,8 @@ class ACOff(ActorCritic):
     def _entropy_target(self, distribution: Any) -> Tensor | float:
         if not isinstance(self.target_entropy, str):
             return live(lambda: self.target_entropy)
-        n_amounts = self._actions.n_amounts
+        n_continuous = self._actions.n_continuous
         if not self._actions.n_choices:
-            return -n_amounts
+            return -n_continuous
         of_choices = _DISCRETE_ENTROPY_SHARE * distribution.max_entropy().mean()
-        return of_choices - n_amounts if n_amounts else of_choices
+        return of_choices - n_continuous if n_continuous else of_choices

@@ -111,8 +111,8 @@ class Mixed:
         self.saturation = choices.saturation
 
     def _split(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        n_amounts = self.amounts.mean.shape[2]
-        return values[:, :, :n_amounts], values[:, :, n_amounts:]
+        n_continuous = self.amounts.mean.shape[2]
+        return values[:, :, :n_continuous], values[:, :, n_continuous:]
 
     def draw(self, noise: Tensor) -> Tensor:
         normal, uniform = self._split(noise)

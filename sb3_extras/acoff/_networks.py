@@ -55,7 +55,7 @@ class Actor(_Head, Predictor):
     def __init__(self, policy: Any, extractor: BaseFeaturesExtractor, make: NetworkFactory) -> None:
         super().__init__(policy, extractor, trains_extractor=True)
         n_outputs = self._actions.n_choices
-        if size := self._actions.n_amounts:
+        if size := self._actions.n_continuous:
             n_outputs += 2 * size if policy.state_dependent_std else size
             self.log_std = nn.Parameter(torch.full((size,), float(policy.log_std_init)))
         self.net = make(extractor.features_dim, n_outputs)
@@ -81,13 +81,13 @@ class Actor(_Head, Predictor):
         outputs, choices = self.net(self.features(obs)), self._actions.choices.tolist()
         if not choices:
             return self._gaussian(outputs)
-        if not self._actions.n_amounts:
+        if not self._actions.n_continuous:
             return Categoricals(outputs, choices, masks)
         amounts, logits = outputs.split([outputs.shape[1] - sum(choices), sum(choices)], dim=1)
         return Mixed(self._gaussian(amounts), Categoricals(logits, choices, masks))
 
     def _gaussian(self, outputs: Tensor) -> SquashedGaussian:
-        size = self._actions.n_amounts
+        size = self._actions.n_continuous
         offsets = outputs[:, size:] if outputs.shape[1] > size else 0
         return SquashedGaussian(outputs[:, :size], self.log_std + offsets)
 
@@ -162,7 +162,7 @@ class Critic(_Head, ValueNetwork):
         super().__init__(policy, extractor, not policy.share_features_extractor)
         actions = self._actions
         self.by_action = isinstance(policy.action_space, spaces.Discrete)
-        self.action_inputs = 0 if self.by_action else actions.n_amounts + actions.n_choices
+        self.action_inputs = 0 if self.by_action else actions.n_continuous + actions.n_choices
         n_inputs = extractor.features_dim + self.action_inputs
         n_outputs = (actions.n_choices if self.by_action else 1) * policy.n_atoms
         self.q_networks = nn.ModuleList(make(n_inputs, n_outputs) for _ in range(policy.n_critics))
@@ -212,11 +212,11 @@ class Critic(_Head, ValueNetwork):
         return [network(inputs.flatten(0, 1)).view(*actions.shape[:2], -1) for network in networks]
 
     def _with_one_hot_choices(self, actions: Tensor, like: Tensor) -> Tensor:
-        n_amounts = self._actions.n_amounts
+        n_continuous = self._actions.n_continuous
         counts = torch.as_tensor(self._actions.choices, device=actions.device)
-        places = (actions[:, :, n_amounts:].float() + (counts.cumsum(0) - counts).float()).long()
+        places = (actions[:, :, n_continuous:].float() + (counts.cumsum(0) - counts).float()).long()
         flags = like.new_zeros(*actions.shape[:2], self._actions.n_choices).scatter(2, places, 1.0)
-        return torch.cat([actions[:, :, :n_amounts], flags], dim=2) if n_amounts else flags
+        return torch.cat([actions[:, :, :n_continuous], flags], dim=2) if n_continuous else flags
 
     def q1_forward(self, obs: PyTorchObs, actions: Tensor) -> Tensor:
         return self(obs, actions, count=1)[0]

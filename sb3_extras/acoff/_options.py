@@ -89,11 +89,11 @@ def check_together(values: dict[str, Any], space: spaces.Space) -> None:
         refuse_unused(
             "a Box has no choices", saturation_penalty=values["saturation_penalty"] or None
         )
-    if not actions.n_amounts:
+    if not actions.n_continuous:
         rate = values["log_std_learning_rate"]
         refuse_unused("discrete actions have no std", log_std_learning_rate=rate)
     if (target := values["target_entropy"]) != "auto":
         if not isinstance(values["ent_coef"], str):
             refuse_unused("ent_coef is fixed", target_entropy=target)
-        if not actions.n_amounts:
+        if not actions.n_continuous:
             check_number("target_entropy", target, high=float(np.log(actions.choices).sum()))

@@ -50,7 +50,7 @@ def _for_small_bodies(size: int) -> Values:
 
 
 def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
-    if not (size := ActionFormat(actions).n_amounts):
+    if not (size := ActionFormat(actions).n_continuous):
         return _for_choices(observations, actions)
     values = presets.strong_twins(observations, actions)
     values |= {"n_action_samples": 4, "baseline": _MEAN_BASELINE}

@@ -63,7 +63,7 @@ class MlpPolicy(ActorCriticPolicy):
     ) -> None:
         continuous = isinstance(action_space, spaces.Box)
         super().__init__(observation_space, action_space, squash_output=continuous, **kwargs)
-        if self._actions.n_amounts:
+        if self._actions.n_continuous:
             log_std_init = -0.5 if log_std_init is None else log_std_init
             state_dependent_std = True if state_dependent_std is None else state_dependent_std
             check_number("log_std_init", log_std_init, LOG_STD_MIN, LOG_STD_MAX)
@@ -146,7 +146,7 @@ class MlpPolicy(ActorCriticPolicy):
         actor_groups: list[dict[str, Any]] = [
             {"params": [p for name, p in self.actor.named_parameters() if name != "log_std"]}
         ]
-        if self._actions.n_amounts:
+        if self._actions.n_continuous:
             actor_groups.append(
                 {"params": [self.actor.log_std], "rate_argument": "log_std_learning_rate"}
             )

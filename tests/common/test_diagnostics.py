@@ -64,7 +64,7 @@ def test_acoffs_figures_are_in_the_rewards_own_units():
 def test_shares_of_actions():
     greedy = torch.tensor([[1.0, 0.5, 0, 2], [-0.995, 0, 0, 1], [0.9, -1, 0, 2], [0, 0, 1, 0]])
     expected = {"saturated_share": 3 / 8, "greedy_action_share": 5 / 8}
-    assert health_metrics.of_actions(greedy, n_amounts=2) == expected
+    assert health_metrics.of_actions(greedy, n_continuous=2) == expected
 
 
 @pytest.mark.parametrize("limits", [{"max_grad_norm": 1e-4}, {"max_grad_value": 1e-4}])

@@ -43,7 +43,7 @@ def test_amounts():
 
 
 def test_only_amounts_are_unsquashed_and_bounds_stay_finite():
-    draws = imitation.unsquashed(torch.tensor([[0.6, -1.0, 2.0]]), n_amounts=2)
+    draws = imitation.unsquashed(torch.tensor([[0.6, -1.0, 2.0]]), n_continuous=2)
     assert draws[0].tolist() == pytest.approx([math.log(2), -math.log(399) / 2, 2], rel=1e-5)
 
 

@@ -95,7 +95,7 @@ def actor(learner, states, masks):
         return Gaussian(learner, outputs)
     n_logits = sum(settings.choices)
     choices = Choices(learner, outputs[:, -n_logits:], masks)
-    if not settings.n_amounts:
+    if not settings.n_continuous:
         return choices
     return Both(Gaussian(learner, outputs[:, :-n_logits]), choices)
 
@@ -112,7 +112,10 @@ def q_outputs(learner, critic, states, actions):
             for name in networks
         ]
     if settings.choices:
-        amounts, chosen = actions[:, :, : settings.n_amounts], actions[:, :, settings.n_amounts :]
+        amounts, chosen = (
+            actions[:, :, : settings.n_continuous],
+            actions[:, :, settings.n_continuous :],
+        )
         parts = [one_hot(chosen[:, :, i].long(), n) for i, n in enumerate(settings.choices)]
         actions = torch.cat([amounts, *parts], 2).double()
     inputs = torch.cat([states[:, None].repeat(1, actions.shape[1], 1), actions], 2)
@@ -127,7 +130,9 @@ def update(learner, rows, generator):
     outputs = functools.partial(q_outputs, learner)
     taken, twins = learner.both_sides(outputs, rows, rows.actions[:, None], actions)
     taken = [q[:, 0] for q in taken]
-    logged["critic_loss"], errors = learner.regress(taken, twins, shares, rows, settings.n_amounts)
+    logged["critic_loss"], errors = learner.regress(
+        taken, twins, shares, rows, settings.n_continuous
+    )
     if learner.n_updates % settings.policy_delay == 0:
         logged |= update_actor(learner, rows, generator)
     else:  # The noise is drawn all the same.
@@ -167,12 +172,12 @@ def update_actor(learner, rows, generator):
     if settings.saturation_penalty:
         loss = loss + settings.saturation_penalty * policy.saturation
     logged |= {"actor_loss": loss, "entropy": entropy, "ent_coef": torch.tensor(weight)}
-    if settings.n_amounts:
+    if settings.n_continuous:
         logged["std"] = policy.normal.scale.mean()
     if rows.shown:
         unit = 1 if settings.normalize_advantage else logged["advantage_std"].detach()
         term = imitation.likelihood(rows, policy.log_chances(rows.actions), unit)
-        if settings.n_amounts:
+        if settings.n_continuous:
             term = term + imitation.amounts(rows, policy.normal, unit)
         logged["bc_loss"] = imitation.weight(settings) * term
         loss = loss + logged["bc_loss"]

@@ -157,7 +157,7 @@ def model_and_oracle(cls, backend, actions=None, masked=False, policy=None, **ar
         n_stored=(30, 50),  # Demonstrations, and its own transitions.
         beta=0.7,  # Half of the way from 0.4 to 1.
         choices=[n for part in leaves(actions) for n in choices_in(part)],
-        n_amounts=sum(part.low.size for part in leaves(actions) if isinstance(part, spaces.Box)),
+        n_continuous=sum(part.low.size for part in leaves(actions) if isinstance(part, spaces.Box)),
         one_choice=isinstance(actions, spaces.Discrete),
     )
     ends = settings.v_min, settings.v_max
