@@ -11,8 +11,6 @@ from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from sb3_extras._checks import is_unchanged
 from sb3_extras._spaces import ActionFormat
 
-_STEPS_PER_RANDOM_EPISODE = 1_000  # At most, on average: an env's episodes may never end.
-
 
 class CorrelatedNoise(VectorizedActionNoise):
     """`x = memory * x + sigma * N(0, 1)` in every env at once.
@@ -105,17 +103,6 @@ class HeldActions:
 
     def release(self, envs: np.ndarray | slice) -> None:
         self.steps_left[envs] = 0
-
-
-def warm_up_end(
-    learning_starts: int, random_steps: int | None, random_episodes: int, n_episodes: int
-) -> int:
-    """The step at which random actions end, as far as is known now."""
-    if random_steps is not None:
-        return random_steps
-    if n_episodes < random_episodes:
-        return max(learning_starts, random_episodes * _STEPS_PER_RANDOM_EPISODE)
-    return learning_starts
 
 
 def fitted_noise(noise: Any, n_envs: int, actions: ActionFormat) -> ActionNoise | None:

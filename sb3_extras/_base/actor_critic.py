@@ -8,13 +8,9 @@ from torch.optim import Optimizer
 from sb3_extras._base.algorithm import ExtrasAlgorithm
 from sb3_extras._base.options import (
     FLAG,
-    STOCK,
-    Option,
     SharedOptions,
     check_rate,
-    count,
     number,
-    or_else,
 )
 from sb3_extras._checks import Clip, Rate, is_library_code, refuse_unused
 from sb3_extras._learning.batch import Batch
@@ -24,34 +20,25 @@ from sb3_extras._networks.norms import batch_norms, fitting_batches
 from sb3_extras._networks.policy_setup import Built
 from sb3_extras._networks.reward_scale import value_unit, without_unit
 
-POLICY_DELAY = Option("updates of the critics for each of the actor.", count(), 1)
+POLICY_DELAY = "updates of the critics for each of the actor."
 
 
 class ActorCriticOptions(SharedOptions, total=False):
-    max_grad_norm: Annotated[Clip, STOCK["max_grad_norm"]]
+    max_grad_norm: Annotated[Clip, None, None, None]  # As for DQN, which takes it by position.
     qf_learning_rate: Annotated[
-        Rate | None,
-        Option("the critics' rate. None follows `learning_rate`.", or_else(None, check_rate)),
+        Rate | None, None, check_rate, "the critics' rate. None follows `learning_rate`."
     ]
     saturation_penalty: Annotated[
-        float,
-        Option("keeps the actor off the bounds, in units of the mean absolute Q.", number(), 0.0),
+        float, 0.0, number(), "keeps the actor off the bounds, in units of the mean absolute Q."
     ]
 
 
 class TwinOptions(ActorCriticOptions, total=False):
     cautious_actor: Annotated[
-        bool,
-        Option("whether the actor follows the lowest of the critics, not the first.", FLAG, False),
+        bool, False, FLAG, "whether the actor follows the lowest of the critics, not the first."
     ]
     target_networks: Annotated[
-        bool,
-        Option(
-            "False takes TD targets from the networks in training, in the same pass. It is meant "
-            "for critics with `batch_norm`.",
-            FLAG,
-            True,
-        ),
+        bool, True, FLAG, "False takes targets from the critics themselves, best with `batch_norm`."
     ]
 
 

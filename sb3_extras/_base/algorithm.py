@@ -72,14 +72,7 @@ from sb3_extras._replay import demonstrations
 from sb3_extras._replay import setup as replay_setup
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._replay.uniform import UniformReplayBuffer
-from sb3_extras._saving import (
-    callbacks,
-    checkpoint,
-    loading,
-    parameters,
-    resuming,
-    untrusted,
-)
+from sb3_extras._saving import callbacks, checkpoint, loading, parameters, resuming, untrusted
 from sb3_extras._saving.checkpoint_file import RunPosition
 from sb3_extras._saving.files import Target, reading, replacing
 from sb3_extras._saving.logged_files import open_source
@@ -92,6 +85,7 @@ Prediction = tuple[np.ndarray, tuple[np.ndarray, ...] | None]
 _log = logging.getLogger("sb3_extras")
 _OF_SB3 = [*inspect.signature(OffPolicyAlgorithm).parameters]
 _OUTCOME = ("buffer_actions", "new_obs", "rewards", "dones", "infos")  # Among SB3's locals.
+_STEPS_PER_RANDOM_EPISODE = 1000  # At most, on average: an env's episodes may never end.
 _UPDATES_BETWEEN_LOGS = 1000  # In `pretrain`.
 _NOT_SAVED = (
     *("_settings", "_lookout", "_learner", "_collector", "_diagnostics", "_users_train"),
@@ -418,8 +412,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         :param tb_log_name: the run's name in TensorBoard.
         :param reset_num_timesteps: whether the step count and the schedules start again.
         """
-        if self.env is None:
-            raise AssertionError("You must set the environment before calling learn()")
+        assert self.env is not None, "You must set the environment before calling learn()"
         name = tb_log_name or type(self).__name__
         with self._cleanups, self._running(callback, lambda: self.replay_buffer):
             self._is_learning = True
@@ -440,7 +433,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
         env, buffer = self.env, self.replay_buffer
-        assert env is not None, "You must set the environment before calling learn()"
+        assert env is not None
         resets = self._must_reset(env, reset_num_timesteps)
         self._note_env(env, callback)
         self._setup_noise()
@@ -455,10 +448,8 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
                 total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
             )
         finally:
-            self.action_noise, self.optimize_memory_usage = (
-                self.action_noise or noise,
-                shares_frames,
-            )
+            self.action_noise = self.action_noise or noise
+            self.optimize_memory_usage = shares_frames
         self._begin_collecting(env, resets)
         steps = range(self.num_timesteps, last_step)
         self._diagnostics.begin(self._settings.values, steps, self._n_updates, self.n_envs)
@@ -605,8 +596,11 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         return len(ended)
 
     def _warm_up_end(self, learning_starts: int) -> int:
-        random = self.random_steps, self.random_episodes
-        return exploration.warm_up_end(learning_starts, *random, self._episode_num)
+        """The step at which random actions end, as far as is known now."""
+        if self.random_steps is not None:
+            return self.random_steps
+        most = self.random_episodes * _STEPS_PER_RANDOM_EPISODE
+        return max(learning_starts, most if self._episode_num < self.random_episodes else 0)
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
@@ -617,9 +611,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         if (masks := collector.masks) is not None:
             note_masks(self.policy, actions.check_playable(masks))
         if overrides.choosing and (option := self._needs_own_acting()):
-            raise ValueError(
-                f"{option} has no effect if the policy overrides how it chooses actions"
-            )
+            raise ValueError(f"{option} has no effect if the policy overrides how it chooses")
         if at_random := self.num_timesteps < self._warm_up_end(learning_starts):
             if overrides.sample:
                 chosen = self._sampled_by_space(self.n_envs, masks)
@@ -870,10 +862,8 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
             or .npz file of observations, actions, rewards, next_observations, terminations and
             truncations, in the env's units. If anything in it is wrong, nothing is loaded.
         """
-        new, spaces = (
-            open_source(source, self.action_space),
-            (self.observation_space, self.action_space),
-        )
+        new = open_source(source, self.action_space)
+        spaces = self.observation_space, self.action_space
         self._follow_env(old := self.stored_demonstrations())
         is_scaled = self.trained_under_vec_normalize or self._normalizes()
         stored = demonstrations.extended(old, new, *spaces, self._env_has_masks, is_scaled)

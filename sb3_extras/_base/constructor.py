@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args, get_type_hints
 
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_extras._base.options import STOCK, Option
+from sb3_extras._base.options import STOCK, Option, or_else
 
 Constructor = TypeVar("Constructor", bound=Callable[..., None])
 
@@ -20,12 +20,17 @@ def constructor(
 ) -> Callable[[Constructor], Constructor]:
     """For an `__init__` without a body, which spells out SB3's arguments and takes `**options`.
 
-    :param keywords: the `TypedDict` of those, each annotated with its `Option`.
+    :param keywords: the `TypedDict` of those, as `SharedOptions` is.
     :param fixed: values of a base class's options, which this class does not take.
     :param own: its other arguments of SB3's, or the fields that differ in a shared option.
     """
     hints = {k: get_args(v) for k, v in get_type_hints(keywords, include_extras=True).items()}
-    options = STOCK | {name: option for name, (_, option) in hints.items()}
+    options = dict(STOCK)
+    for name, (_, default, check, text) in hints.items():
+        check = or_else(None, check) if check and default is None else check
+        options[name] = (
+            Option(text, check, default) if text else STOCK[name]._replace(default=default)
+        )
     for name, each in own.items():
         options[name] = each if isinstance(each, Option) else options[name]._replace(**each)
 
@@ -35,7 +40,7 @@ def constructor(
             inspect.Parameter(
                 name, inspect.Parameter.KEYWORD_ONLY, default=options[name].default, annotation=kind
             )
-            for name, (kind, _) in hints.items()
+            for name, (kind, *_) in hints.items()
         ]
         signature = signature.replace(parameters=[*stock, *further])
         defaults = {each.name: each.default for each in (*stock[1:], *further)} | (fixed or {})

@@ -5,18 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, NamedTuple, TypedDict
 
-from sb3_extras._checks import (
-    Clip,
-    check_choice,
-    check_clip,
-    check_number,
-    schedule_of,
-    whole_number,
-)
+from sb3_extras._checks import Clip, check_choice, check_clip, check_number, schedule_of
+from sb3_extras._checks import whole_number as check_count
 
-Check = Callable[
-    [str, Any], Any
-]  # Of a name and a value. It may give the value in the form to keep.
+# Of a name and a value. It may give the value in the form to keep.
+Check = Callable[[str, Any], Any]
 
 
 class Option(NamedTuple):
@@ -32,7 +25,7 @@ def number(low: float = 0, high: float = math.inf) -> Check:
 
 
 def count(low: int = 1) -> Check:
-    return partial(whole_number, low=low)
+    return partial(check_count, low=low)
 
 
 def one_of(*choices: Any) -> Check:
@@ -56,7 +49,7 @@ def _check_unless(special: str | None, check: Check, name: str, value: Any) -> A
     return None if isinstance(value, type(special)) and value == special else check(name, value)
 
 
-FLAG, SHARE = one_of(True, False), number(high=1)
+FLAG, SWITCH, SHARE = one_of(True, False), one_of(True, False, "auto"), number(high=1)
 
 STOCK = {
     "policy": Option(
@@ -103,112 +96,74 @@ STOCK = {
 
 
 class SharedOptions(TypedDict, total=False):
-    """The keyword arguments of all four classes."""
+    """The keyword arguments of all four classes: each one's type, default, check and help.
+
+    A default of None passes without the check. Without a help, check and help are from `STOCK`.
+    """
 
     preset: Annotated[
-        str | None,
-        Option('"strong" fills in the arguments that you leave out with our best for the spaces.'),
+        str | None, None, None, '"strong" fills in what you leave out with our best for the spaces.'
     ]
     backend: Annotated[
         str,
-        Option(
-            '"auto" replays a recording of the update if all its code is known, "fused" records '
-            'yours too, and "torch" never records.',
-            one_of("auto", "fused", "torch"),
-            "auto",
-        ),
+        "auto",
+        one_of("auto", "fused", "torch"),
+        '"auto" replays a recording of the update if all its code is known, "fused" records yours '
+        'too, and "torch" never records.',
     ]
     prioritized_replay: Annotated[
         bool | str,
-        Option(
-            'True samples by TD error (Schaul 2016), and "lap" does so with a floor and a Huber '
-            "loss in place of importance weights (Fujimoto 2020).",
-            one_of(True, False, "lap"),
-            False,
-        ),
+        False,
+        one_of(True, False, "lap"),
+        'True samples by TD error (Schaul 2016), and "lap" does so with a floor and a Huber loss '
+        "in place of importance weights (Fujimoto 2020).",
     ]
     priority_alpha: Annotated[
-        float | None,
-        Option("the priorities' exponent. None is 0.6, or 0.4 with LAP.", or_else(None, SHARE)),
+        float | None, None, SHARE, "the priorities' exponent. None is 0.6, or 0.4 with LAP."
     ]
     priority_beta: Annotated[
-        float | None,
-        Option(
-            "the importance weights' exponent, which rises to 1. None starts at 0.4.",
-            or_else(None, SHARE),
-        ),
+        float | None, None, SHARE, "the importance weights' exponent. It rises to 1, None from 0.4."
     ]
-    priority_eps: Annotated[
-        float | None,
-        Option("added to each absolute TD error. None is 1e-6.", or_else(None, number())),
-    ]
-    action_repeat: Annotated[
-        int, Option("for how many steps an action is held while collecting.", count(), 1)
-    ]
+    priority_eps: Annotated[float | None, None, number(), "added to each TD error. None is 1e-6."]
+    action_repeat: Annotated[int, 1, count(), "steps for which an action is held while collecting."]
     random_steps: Annotated[
-        int | None,
-        Option(
-            "steps of uniformly random actions at the start. None is `learning_starts`.",
-            or_else(None, count(0)),
-        ),
+        int | None, None, count(0), "steps of random actions at first. None is `learning_starts`."
     ]
     random_repeat: Annotated[
-        int | None,
-        Option(
-            "env steps for which each of those is held. None holds them as any other.",
-            or_else(None, count()),
-        ),
+        int | None, None, count(), "steps for which each of those is held. None is as for any."
     ]
     random_episodes: Annotated[
-        int,
-        Option(
-            "random actions go on until so many episodes end, or 1,000 steps for each.", count(0), 0
-        ),
+        int, 0, count(0), "random actions go on until so many episodes end, or 1,000 steps each."
     ]
     normalize_observations: Annotated[
         bool | str,
-        Option(
-            'whether the policy scales them by their running mean and variance. "auto" does unless '
-            "they are images, discrete, or scaled by a `VecNormalize`.",
-            one_of(True, False, "auto"),
-            "auto",
-        ),
+        "auto",
+        SWITCH,
+        'whether the policy scales them by their running mean and variance. "auto" does unless '
+        "they are images, discrete, or scaled by a `VecNormalize`.",
     ]
     normalize_rewards: Annotated[
         bool | str,
-        Option(
-            "whether the critics learn in a unit that follows the rewards' size. They give values "
-            'in the rewards\' own units all the same. "auto" does if they are ours.',
-            one_of(True, False, "auto"),
-            "auto",
-        ),
+        "auto",
+        SWITCH,
+        "whether the critics learn in a unit that follows the rewards' size. They give values in "
+        'the rewards\' own units all the same. "auto" does if they are ours.',
     ]
     max_grad_value: Annotated[
         Clip,
-        Option(
-            "a limit on each entry of a gradient, which applies before the norm's.",
-            clip("pi", "qf"),
-        ),
+        None,
+        clip("pi", "qf"),
+        "a limit on each entry of a gradient, before that on its norm.",
     ]
     demonstration_share: Annotated[
-        float,
-        Option("the share of each batch that is demonstrations, once some are loaded.", SHARE, 0.5),
+        float, 0.5, SHARE, "the share of each batch that is demonstrations, once some are loaded."
     ]
     bc_coef: Annotated[
-        float,
-        Option("the weight of imitating them, which fades as the buffer grows.", number(), 1.0),
+        float, 1.0, number(), "the weight of imitating them, which fades as the buffer grows."
     ]
     learning_rate_decay: Annotated[
-        float,
-        Option(
-            "every rate is divided by the root of 1 + this * the updates so far.", number(), 0.0
-        ),
+        float, 0.0, number(), "every rate is divided by the root of 1 + this * the updates so far."
     ]
     replay_recency: Annotated[
-        float,
-        Option(
-            "a transition's chance grows with its place from the oldest, to this power.",
-            number(),
-            0.0,
-        ),
+        float, 0.0, number(), "a row's chance grows with its place from the oldest, to this power."
     ]

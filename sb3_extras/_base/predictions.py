@@ -10,9 +10,11 @@ from torch import Tensor, nn
 
 from sb3_extras._learning.backend import Backend
 from sb3_extras._learning.inference import Inference
+from sb3_extras._learning.one_observation import ObservationReader
 from sb3_extras._learning.randomness import torch_seeded_from
-from sb3_extras._learning.single import SinglePredictor
 from sb3_extras._spaces import ActionFormat
+
+_CPU = torch.device("cpu")
 
 
 class Predictions:
@@ -28,7 +30,12 @@ class Predictions:
     ) -> None:
         self._actions, self._settings, self._updates = actions, settings, updates
         self.backend = Backend(name, announces=False)  # Of collecting.
-        self._inference, self.single = Inference(self.backend), SinglePredictor(observation_space)
+        self._inference, self._reader = (
+            Inference(self.backend),
+            ObservationReader(observation_space),
+        )
+        # By whether there is noise, and whether there are masks.
+        self.singles = [Inference(Backend("predict", announces=False)) for _ in range(4)]
 
     def infer(
         self,
@@ -53,18 +60,20 @@ class Predictions:
         noise: Callable[[], np.ndarray | None] | None,
         masks: Any,
     ) -> Any:
-        """The action in the env's units, or None if a tape cannot give it."""
+        """The action in the env's units, or None if a tape cannot give it. Hold the policy's lock."""
         actions, updates = self._actions, self._updates
         if not updates.is_fused or updates.users_code or not (masks is None or actions.n_choices):
             return None
-        if (one := self.single.read(observation)) is None:
+        if (one := self._reader.read(observation)) is None:
             return None
         policy.set_training_mode(False)
         if masks is not None:
             masks = actions.check_playable(actions.read_masks(masks, 1))
         batch, was_batched = one
-        flat = self.single.run(policy._deployed(), choose, batch, noise() if noise else None, masks)
-        chosen = actions.to_env(flat)
+        drawn = noise() if noise else None
+        single, inputs = self.singles[2 * (drawn is None) + (masks is None)], (batch, drawn, masks)
+        single.backend.look_again()
+        chosen = actions.to_env(single.run("auto", policy._deployed(), choose, _CPU, inputs))
         if was_batched:
             return chosen
         return chosen[0] if actions.mixed else chosen.squeeze(axis=0)

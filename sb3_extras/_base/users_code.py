@@ -73,17 +73,10 @@ class Lookout:
         if now == self._seen:
             return self.overrides
         own = [not is_unchanged(method, policy) for method in (*choosers, *deployers)]
-        self._seen, self.overrides = (
-            now,
-            Overrides(
-                predict=has_own_predict,
-                policy_predict=own[0],
-                choosing=any(own[: len(choosers)]) or not all(map(is_library_code, others)),
-                deploying=any(own) or not is_ours or not all(map(is_library_code, others)),
-                sample=has_own_sample(space),
-                loop=loop is not _SB3_LOOP,
-            ),
-        )
+        choosing = any(own[: len(choosers)]) or not all(map(is_library_code, others))
+        deploying, own_loop = choosing or any(own) or not is_ours, loop is not _SB3_LOOP
+        found = has_own_predict, own[0], choosing, deploying, has_own_sample(space), own_loop
+        self._seen, self.overrides = now, Overrides(*found)
         return self.overrides
 
 

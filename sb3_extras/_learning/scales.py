@@ -102,11 +102,14 @@ class Scales:
         horizon = max(buffer.buffer_size / 4, _SHORTEST_HORIZON)
         if not state["preserves"]:
             if observations is not self._viewed[0]:  # A batch stays in place from update to update.
-                self._viewed = observations, _views(observations)
-            if (views := self._viewed[1]) is None:
-                return submodule(policy, "normalizer").update(observations, horizon)
-            fits = submodule(policy, "normalizer").by_key.items()
-            return [undo for key, moments in fits for undo in moments.update(views[key], horizon)]
+                parts = by_key(observations).items()
+                is_on_cpu = all(each.is_cpu for _, each in parts)
+                self._viewed = (
+                    is_on_cpu and observations,
+                    {k: v.numpy(force=True) for k, v in parts},
+                )
+            views, fitted = self._viewed[1], submodule(policy, "normalizer").by_key.items()
+            return [undo for key, each in fitted for undo in each.update(views[key], horizon)]
         if (wait := state["updates_to_fit"]) > 0:
             state["updates_to_fit"] -= 1
             return [lambda: state.update(updates_to_fit=wait)]
@@ -156,10 +159,8 @@ class Scales:
             undo[:0] = self._snapshot([*policy.parameters()])
             return Batch(*map_fields(lambda each: each.to(policy.device, copy=True), batch))
 
-        kept = _kept(optimizer(), _interval(buffers[0]))
-        ValueScale(policy, before_moving_layers, kept).fit(
-            evidence, bool(is_on and scale.is_in_use)
-        )
+        scales = ValueScale(policy, before_moving_layers, _kept(optimizer(), _interval(buffers[0])))
+        scales.fit(evidence, fits_unit=bool(is_on and scale.is_in_use))
         return undo
 
     def _snapshot(self, tensors: list[torch.Tensor]) -> Undo:
@@ -182,12 +183,6 @@ def _were_loaded(policy: nn.Module) -> bool:
     normalizer: Any = policy._modules.get("normalizer")
     fitted = () if normalizer is None else normalizer.by_key.values()
     return any([vars(each).pop("_was_replaced", False) for each in fitted])  # noqa: C419
-
-
-def _views(observations: Any) -> dict[Any, np.ndarray] | None:
-    parts = by_key(observations)
-    is_on_cpu = all(each.is_cpu for each in parts.values())
-    return {key: each.numpy() for key, each in parts.items()} if is_on_cpu else None
 
 
 def _interval(buffer: Any) -> int:

@@ -62,11 +62,11 @@ class ValueScale:
         if self._has_values:
             if wanted < _SLACK * unit and not (may_shrink and _SLACK * wanted < unit):
                 return
-            found = self._heads(of_atoms=False)
+            found = self._heads(of_atoms=False).values()
             if unit * self._kept > _MOST_ENLARGING * wanted:
                 wanted = unit * self._kept
-            elif found is not None:
-                for head in {head.linear: head for each in found for head in each}.values():
+            elif None not in found:
+                for head in {head.linear: head for each in found for head in each or ()}.values():
                     head.multiply(min(unit / wanted, _MOST_ENLARGING))
             elif max(unit / wanted, wanted / unit) < _MOST_ENLARGING:
                 return
@@ -89,17 +89,13 @@ class ValueScale:
             return
         if self._has_values:
             log_shares = atom_shares(values, new)
-            for network, found in self._heads_by_network(of_atoms=True).items():
+            for network, found in self._heads(of_atoms=True).items():
                 is_summed = getattr(network, "dueling", False)
                 for index, head in enumerate(found or ()):
                     head.move_atoms(log_shares, not is_summed, not (is_summed and index))
         values.copy_(new)
 
-    def _heads(self, of_atoms: bool) -> list[list[Head]] | None:
-        found: list[Any] = [*self._heads_by_network(of_atoms).values()]
-        return None if None in found else found
-
-    def _heads_by_network(self, of_atoms: bool) -> dict[nn.Module, list[Head] | None]:
+    def _heads(self, of_atoms: bool) -> dict[nn.Module, list[Head] | None]:
         batch = self._batch()
         with global_generators_untouched():  # The user's layers may draw.
             return {

@@ -1,15 +1,9 @@
 """From a model's file and the arguments of `load` to those of SB3's."""
 
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 from sb3_extras import _migrations
 from sb3_extras._saving import buffer_change, model_file, plain_pickle, untrusted
-
-
-class Loading(NamedTuple):
-    header: dict[str, Any]
-    custom_objects: dict[str, Any]
-    keywords: dict[str, Any]
 
 
 def prepare(
@@ -19,8 +13,8 @@ def prepare(
     given: dict[str, Any],
     weights_only: bool,
     keywords: dict[str, Any],
-) -> Loading:
-    """:param given: the call's `custom_objects`."""
+) -> tuple[dict[str, Any], ...]:
+    """Gives the header, the `custom_objects` and the keywords. `given` are the call's objects."""
     header = model_file.read_header(file, name)
     saved_by = model_file.algorithm_of(header)
     if (owner := _migrations.LOADS_INTO.get(saved_by, saved_by)) != cls._file_name:
@@ -46,4 +40,4 @@ def prepare(
     implied = _migrations.attributes_for(header, saved_by)
     implied |= buffer_change.attributes_for(header | implied, given | keywords)
     implied = {key: value for key, value in implied.items() if key not in given}
-    return Loading(header, objects | given, implied | keywords)
+    return header, objects | given, implied | keywords

@@ -37,13 +37,13 @@ from sb3_extras._learning.updater import Metrics, Phase
 from sb3_extras._networks.layers import locked, modes_kept, submodule
 from sb3_extras._networks.reward_scale import value_unit, without_unit
 from sb3_extras.acoff import _losses as losses
+from sb3_extras.acoff import policies
 from sb3_extras.acoff._analysis import ActorAnalysis, analyze, check_sizes
 from sb3_extras.acoff._distributions import Distribution
 from sb3_extras.acoff._networks import drawn_actions
 from sb3_extras.acoff._noise import for_acting, for_updates, torch_noise
 from sb3_extras.acoff._options import STOCK_OPTIONS, Options, check_together, initial_ent_coef
 from sb3_extras.acoff._presets import strong
-from sb3_extras.acoff.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 _DISCRETE_ENTROPY_SHARE = 0.5
 _PHASES = [[Phase.PLAIN, Phase.TARGET], [Phase.ACTOR, Phase.WHOLE]]
@@ -71,11 +71,7 @@ class ACOff(ActorCritic):
     Its arguments begin with those of SB3's `SAC`, in the same order.
     """
 
-    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
-        "MlpPolicy": MlpPolicy,
-        "CnnPolicy": CnnPolicy,
-        "MultiInputPolicy": MultiInputPolicy,
-    }
+    policy_aliases: ClassVar = {name: getattr(policies, name) for name in policies.__all__}
     _presets: ClassVar = {"strong": strong}
     _file_name = "ACOff"
     _action_spaces = (
@@ -133,7 +129,7 @@ class ACOff(ActorCritic):
         super()._check_arguments()
         if self.use_sde or self.use_sde_at_warmup or self.sde_sample_freq != -1:
             raise ValueError("ACOff has no gSDE. For smooth exploration, set noise_correlation.")
-        if not issubclass(self.policy_class, MlpPolicy):
+        if not issubclass(self.policy_class, policies.MlpPolicy):
             raise ValueError("ACOff needs one of the policies in sb3_extras.acoff, or a subclass")
         check_together(self._settings.values, self.action_space)
 

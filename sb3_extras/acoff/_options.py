@@ -25,36 +25,22 @@ def _check_ent_coef(name: str, value: Any) -> None:
 
 class Options(TwinOptions, total=False):
     log_std_learning_rate: Annotated[
-        Rate | None,
-        Option(
-            "the rate of the log std's free part. None follows the actor's.",
-            or_else(None, check_rate),
-        ),
+        Rate | None, None, check_rate, "that of the log std's free part. None follows the actor's."
     ]
     baseline: Annotated[
         str | None,
-        Option(
-            '"value" for a learned V, "mean" for the mean of a state\'s actions, or None.',
-            one_of("value", "mean", None),
-            "value",
-        ),
+        "value",
+        one_of("value", "mean", None),
+        '"value" for a learned V, "mean" for the mean of a state\'s actions, or None.',
     ]
-    normalize_advantage: Annotated[
-        bool, Option("whether advantages are standardised over the batch.", FLAG, True)
-    ]
+    normalize_advantage: Annotated[bool, True, FLAG, "whether they are standardised over a batch."]
     n_action_samples: Annotated[
-        int | str,
-        Option('actions drawn per state, or "all" for Discrete.', or_else("all", count()), 8),
+        int | str, 8, or_else("all", count()), 'actions drawn per state, or "all" for Discrete.'
     ]
     noise_correlation: Annotated[
-        float,
-        Option(
-            "the lag-1 correlation of the noise from which actions are drawn.",
-            number(high=0.9999),
-            0.0,
-        ),
+        float, 0.0, number(high=0.9999), "the lag-1 correlation of the noise behind the actions."
     ]
-    policy_delay: Annotated[int, POLICY_DELAY]
+    policy_delay: Annotated[int, 1, count(), POLICY_DELAY]
 
 
 STOCK_OPTIONS: dict[str, Any] = {

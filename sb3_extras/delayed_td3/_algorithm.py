@@ -15,7 +15,7 @@ from typing_extensions import Unpack
 
 from sb3_extras._base.actor_critic import POLICY_DELAY, ActorCritic, TwinOptions
 from sb3_extras._base.constructor import constructor
-from sb3_extras._base.options import FLAG, Option, number
+from sb3_extras._base.options import FLAG, Option, count, number
 from sb3_extras._checks import (
     Rate,
     number_after_auto,
@@ -36,17 +36,14 @@ from sb3_extras._learning.steps import live
 from sb3_extras._learning.updater import Metrics, Phase
 from sb3_extras._networks.layers import submodule
 from sb3_extras._networks.reward_scale import without_unit
+from sb3_extras.delayed_td3 import policies
 from sb3_extras.delayed_td3._losses import clipped_double_target, saturation, smoothed_actions
 from sb3_extras.delayed_td3._networks import CategoricalCritic
 from sb3_extras.delayed_td3._presets import strong
-from sb3_extras.delayed_td3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 
 class Options(TwinOptions, total=False):
-    smoothed_actor: Annotated[
-        bool,
-        Option("whether the critics judge the actor's actions with that noise added.", FLAG, False),
-    ]
+    smoothed_actor: Annotated[bool, False, FLAG, "whether the actor's step adds that noise too."]
 
 
 @documented
@@ -56,11 +53,7 @@ class DelayedTD3(ActorCritic):
     Its arguments begin with those of SB3's `TD3`, in the same order.
     """
 
-    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
-        "MlpPolicy": MlpPolicy,
-        "CnnPolicy": CnnPolicy,
-        "MultiInputPolicy": MultiInputPolicy,
-    }
+    policy_aliases: ClassVar = {name: getattr(policies, name) for name in policies.__all__}
     _stock_policies: ClassVar = {getattr(td3, name): name for name in policy_aliases}
     _presets: ClassVar = {"strong": strong}
     _file_name = "DelayedTD3"
@@ -76,7 +69,7 @@ class DelayedTD3(ActorCritic):
             '"auto" is Gaussian noise of std 0.1, and "auto_0.2" of std 0.2. It may also be one of '
             "SB3's, or None for no noise."
         ),
-        policy_delay=POLICY_DELAY,
+        policy_delay=Option(POLICY_DELAY, count()),
         target_policy_noise=Option("the std of the noise on the target's action.", number()),
         target_noise_clip=Option("the limit on that noise.", number()),
     )

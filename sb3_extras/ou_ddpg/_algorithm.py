@@ -12,28 +12,23 @@ from typing_extensions import Unpack
 
 from sb3_extras._base.actor_critic import ActorCriticOptions
 from sb3_extras._base.constructor import constructor
-from sb3_extras._base.options import STOCK, Option, number
+from sb3_extras._base.options import Option, number
 from sb3_extras._checks import Rate
 from sb3_extras._glossary import documented
 from sb3_extras.delayed_td3 import DelayedTD3
+from sb3_extras.ou_ddpg import policies
 from sb3_extras.ou_ddpg._presets import strong
-from sb3_extras.ou_ddpg.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 _THETA, _SIGMA = 0.15, 0.2  # Those of the DDPG paper, here with dt 1.
-_SCALE, _DECAY, _FLOOR = 1.0, 1e-5, 0.02
 _PLAIN_TD3 = {"policy_delay": 1, "target_policy_noise": 0.0, "target_noise_clip": 0.0}
 _PLAIN_TD3 |= {"cautious_actor": False, "target_networks": True, "smoothed_actor": False}
 
 
 class Options(ActorCriticOptions, total=False):
-    stats_window_size: Annotated[int, STOCK["stats_window_size"]._replace(default=100)]
-    noise_scale: Annotated[
-        float, Option("what the noise is multiplied by at first.", number(), _SCALE)
-    ]
-    noise_decay: Annotated[
-        float, Option("how much that factor falls with each update.", number(), _DECAY)
-    ]
-    noise_floor: Annotated[float, Option("where it stops falling.", number(), _FLOOR)]
+    stats_window_size: Annotated[int, 100, None, None]  # SB3's DDPG lacks it.
+    noise_scale: Annotated[float, 1.0, number(), "what the noise is multiplied by at first."]
+    noise_decay: Annotated[float, 1e-5, number(), "how much that factor falls with each update."]
+    noise_floor: Annotated[float, 0.02, number(), "where it stops falling."]
 
 
 @documented
@@ -43,11 +38,7 @@ class OUDDPG(DelayedTD3):
     Its arguments begin with those of SB3's `DDPG`, in the same order.
     """
 
-    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
-        "MlpPolicy": MlpPolicy,
-        "CnnPolicy": CnnPolicy,
-        "MultiInputPolicy": MultiInputPolicy,
-    }
+    policy_aliases: ClassVar = {name: getattr(policies, name) for name in policies.__all__}
     _presets: ClassVar = {"strong": strong}
     _file_name = "OUDDPG"
     _own_noise: ClassVar = {"memory": 1 - _THETA, "sigma": _SIGMA}

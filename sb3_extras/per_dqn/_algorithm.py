@@ -30,22 +30,18 @@ from sb3_extras._learning.updater import Metrics, Phase
 from sb3_extras._networks.layers import submodule
 from sb3_extras._networks.policy import ExtrasPolicy
 from sb3_extras._networks.reward_scale import value_unit, without_unit
+from sb3_extras.per_dqn import policies
 from sb3_extras.per_dqn._losses import best_legal, double_q_target, of_actions
 from sb3_extras.per_dqn._networks import noisy_layers, noisy_values, with_noise
 from sb3_extras.per_dqn._presets import strong
-from sb3_extras.per_dqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 _ZETA_EXPONENT, _LONGEST_HOLD = 2.0, 10_000  # Those of the ez-greedy paper.
 
 
 class Options(SharedOptions, total=False):
-    double_q: Annotated[
-        bool,
-        Option("whether the online network picks the action that the target values.", FLAG, True),
-    ]
+    double_q: Annotated[bool, True, FLAG, "whether the online network picks the target's action."]
     ez_greedy: Annotated[
-        bool,
-        Option("hold exploratory actions for a heavy-tailed time (Dabney 2020).", FLAG, False),
+        bool, False, FLAG, "hold exploratory actions for a heavy-tailed time (Dabney 2020)."
     ]
 
 
@@ -56,11 +52,7 @@ class PERDQN(ExtrasAlgorithm):
     Its arguments begin with those of SB3's `DQN`, in the same order.
     """
 
-    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
-        "MlpPolicy": MlpPolicy,
-        "CnnPolicy": CnnPolicy,
-        "MultiInputPolicy": MultiInputPolicy,
-    }
+    policy_aliases: ClassVar = {name: getattr(policies, name) for name in policies.__all__}
     _stock_policies: ClassVar = {getattr(dqn, name): name for name in policy_aliases}
     _presets: ClassVar = {"strong": strong}
     _file_name = "PERDQN"

@@ -23,11 +23,7 @@ PARTS = spaces.Dict(
 
 
 def tapes(model):
-    return [
-        tape
-        for each in model._predictions.single._inferences.values()
-        for tape in each.backend.tapes
-    ]
+    return [tape for each in model._predictions.singles for tape in each.backend.tapes]
 
 
 def assert_as_the_policy(model, observation, **options):
@@ -131,10 +127,10 @@ def test_threads_get_their_own_answers():
 def test_a_copy_answers_from_its_own_weights():
     model, observation = small(DelayedTD3), np.float32([1, 2, 3])
     before = model.predict(observation)[0]
-    twins = copy.deepcopy(model), pickle.loads(pickle.dumps(model._predictions.single))
+    twins = copy.deepcopy(model), pickle.loads(pickle.dumps(model._predictions.singles))
     model.actor.mu[0].weight.data += 1
     np.testing.assert_array_equal(twins[0].predict(observation)[0], before)
-    assert not twins[1]._inferences
+    assert not any(each.backend.tapes for each in twins[1])
 
 
 def test_the_torch_backend_records_nothing():

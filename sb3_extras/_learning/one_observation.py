@@ -1,20 +1,12 @@
-"""Runs a network on one observation."""
+"""Tells one valid observation from all that SB3 would have to convert or refuse."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import spaces
-from torch import Tensor, nn
 
 from sb3_extras._kernels.finite import unfit_row
-from sb3_extras._learning.backend import Backend
-from sb3_extras._learning.inference import Inference
 from sb3_extras._spaces import by_key
-
-_CPU = torch.device("cpu")
-
 
 OneObservation = tuple[Any, bool]  # A batch of one row, and whether it was given as a batch.
 
@@ -42,14 +34,9 @@ class _Part:
         return values.astype(np.float32, copy=False), was_batched
 
 
-class SinglePredictor:
+class ObservationReader:
     def __init__(self, space: spaces.Space) -> None:
-        self._space = space
         self._parts = {key: _Part(part) for key, part in by_key(space).items()}
-        self._inferences: dict[tuple[bool, bool], Inference] = {}
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return SinglePredictor, (self._space,)
 
     def read(self, observation: Any) -> OneObservation | None:
         """None unless it is one valid observation, alone or as a batch."""
@@ -65,17 +52,3 @@ class SinglePredictor:
             batch[key], was_batched = one
             forms.add(was_batched)
         return (batch, forms.pop()) if len(forms) == 1 else None
-
-    def run(
-        self,
-        network: nn.Module,
-        choose: Callable[..., Tensor],
-        batch: Any,
-        noise: np.ndarray | None,
-        masks: np.ndarray | None,
-    ) -> np.ndarray:
-        """Hold the policy's lock: a tape has one place for its inputs and its results."""
-        if (inference := self._inferences.get(kind := (noise is None, masks is None))) is None:
-            inference = self._inferences[kind] = Inference(Backend("predict", announces=False))
-        inference.backend.look_again()
-        return inference.run("auto", network, choose, _CPU, (batch, noise, masks))
