@@ -60,7 +60,7 @@ class Predictions:
         noise: Callable[[], np.ndarray | None] | None,
         masks: Any,
     ) -> Any:
-        """The action in the env's units, or None if a tape cannot give it. Hold the policy's lock."""
+        """The action in the env's units, or None if no tape can give it. Hold the policy's lock."""
         actions, updates = self._actions, self._updates
         if not updates.is_fused or updates.users_code or not (masks is None or actions.n_choices):
             return None
