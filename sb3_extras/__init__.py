@@ -6,8 +6,10 @@ from sb3_extras._acting.replayable import Replayable
 from sb3_extras._export.c_file import export_c
 from sb3_extras._export.onnx_file import export_onnx
 from sb3_extras._learning.batch import Batch
+from sb3_extras._replay.log import Log
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._saving.checkpoint import ResumableCheckpoint
+from sb3_extras._saving.logged_files import read_log
 from sb3_extras.acoff import ACOff
 from sb3_extras.delayed_td3 import DelayedTD3
 from sb3_extras.ou_ddpg import OUDDPG
@@ -19,12 +21,14 @@ __all__ = [
     "ACOff",
     "Batch",
     "DelayedTD3",
+    "Log",
     "NestedVecEnv",
     "PrioritizedReplayBuffer",
     "Replayable",
     "ResumableCheckpoint",
     "export_c",
     "export_onnx",
+    "read_log",
 ]
 
 _migrations.register_old_modules()

@@ -1,9 +1,14 @@
 """Writes a model's policy as a C header."""
 
+import json
 import os
 import re
 import textwrap
 import zlib
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
 
 from sb3_extras._base.algorithm import ExtrasAlgorithm
 from sb3_extras._export.c_policy import action_layout, layout, write_policy
@@ -11,7 +16,8 @@ from sb3_extras._export.c_support import acting_network
 from sb3_extras._export.env_normalizers import GivenNormalizer
 from sb3_extras._export.sources import read_sources
 from sb3_extras._saving.files import Target, replacing
-from sb3_extras._spaces import ActionFormat
+from sb3_extras._spaces import ActionFormat, env_space_of
+from sb3_extras._spaces.parts import leaves
 
 DEFAULT_NAME = "policy"
 
@@ -21,7 +27,7 @@ _HEADER = """\
  * {name}_act reads these floats, in the env's units:
 {parts}
  * It writes these:
-{action_parts}{masks[comment]}
+{action_parts}{columns}{masks[comment]}
  * It keeps no state, and puts {n_working} floats on the stack.
  */
 #ifndef {guard}
@@ -92,6 +98,7 @@ def export_c(
             for part, place in action_layout(actions)
             if place
         ),
+        columns=_columns(model),
         n_observations=sum(map(len, places.values())),
         n_actions=actions.size,
         masks={
@@ -103,6 +110,32 @@ def export_c(
     )
     with replacing(path, "h") as file:
         file.write(header.encode("ascii"))
+
+
+def _columns(model: ExtrasAlgorithm) -> str:
+    """Of the table that the model has learnt from: one for each float."""
+    if getattr(model, "log_columns", None) is None:
+        return ""
+    lines = ["", " * In the log's columns, they are:"]
+    for array, space in (("observation", model.observation_space), ("action", model.action_space)):
+        columns, space = model.log_columns[f"{array}s"], env_space_of(space)
+        names = [*space] if isinstance(space, spaces.Dict) else [*columns]
+        firsts = [first for _, part in leaves(space) for first in _firsts(part)]
+        for index, (name, first) in enumerate(zip(names, firsts, strict=True)):
+            lines.append(f" *   {array}[{index}]: {_quoted(name)}")
+            labels = enumerate(columns[name] or (), first)
+            lines += [f" *     {number} is {_quoted(label)}" for number, label in labels]
+    return "\n".join(lines)
+
+
+def _firsts(part: Any) -> list[int]:
+    """The number of each entry's first choice."""
+    return np.broadcast_to(getattr(part, "start", 0), part.shape).ravel().tolist()
+
+
+def _quoted(text: str) -> str:
+    """In JSON's ASCII, with nothing that could end the comment or form a trigraph."""
+    return json.dumps(str(text)).replace("*", "\\u002a").replace("??", "?\\u003f")
 
 
 def _described(array: str, key: str | None, place: range) -> str:

@@ -7,8 +7,10 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_extras._replay.logged_actions import within_space
 from sb3_extras._replay.logged_fields import FLAG, NUMBER, Field, parts_of
-from sb3_extras._replay.logged_sources import MASKS, Run, Source, from_buffer
+from sb3_extras._replay.logged_names import FLAGS, MASKS
+from sb3_extras._replay.logged_sources import Run, Source, from_buffer
 from sb3_extras._replay.logged_units import check_units
 from sb3_extras._replay.observations import SharedFrames
 from sb3_extras._replay.uniform import UniformReplayBuffer
@@ -47,21 +49,19 @@ class _Writer:
         rewards = Field("rewards" + run.origin, NUMBER, run.fields["rewards"], None).values
         if not (count := len(rewards)):
             return
-        buffer, rows = self._buffer, slice(self.written, self.written + count)
-        terminated, truncated = (
-            _flags(run, name, FLAG, count) for name in ("terminations", "truncations")
-        )
+        kept = slice(None) if run.kept is None else run.kept
+        rewards, start = rewards[kept], self.written
+        buffer, rows = self._buffer, slice(start, start + len(rewards))
+        terminated, truncated = (_flags(run, name, FLAG, count)[kept] for name in FLAGS)
         buffer.rewards[rows], buffer.dones[rows] = rewards, terminated | truncated
         buffer.timeouts[rows] = truncated & ~terminated
-        now, then = (
-            [
-                Field(*part, count).observable()
-                for part in parts_of(name + run.origin, buffer.observation_space, run.fields[name])
-            ]
-            for name in ("observations", "next_observations")
-        )
+        now = self._states(run, "observations", run.n_states or count)
+        if run.kept is None:
+            then = self._states(run, "next_observations", count)
+        else:
+            now, then = ([part[at] for part in now] for at in (run.kept, run.following))
         self._write_observations(rows, now, then)
-        taken = self._flat_actions(run, count)
+        taken = self._flat_actions(run, count)[kept]
         buffer.actions[rows, 0] = taken + self._actions.start
         try:
             self._write_masks(rows, run, taken)
@@ -69,14 +69,18 @@ class _Writer:
             if self._uses_masks:
                 raise
             buffer.illegal = np.zeros((*buffer.illegal.shape[:3], 0), bool)
-        self.written += count
+        self.written = rows.stop
+
+    def _states(self, run: Run, name: str, count: int) -> list[np.ndarray]:
+        parts = parts_of(name + run.origin, self._buffer.observation_space, run.fields[name])
+        return [Field(*part, count).observable() for part in parts]
 
     def _write_observations(
         self, rows: slice, now: list[np.ndarray], then: list[np.ndarray]
     ) -> None:
         buffer, start = self._buffer, rows.start
         for (column, next_column), *sides in zip(buffer.columns.values(), now, then, strict=True):
-            first, second = (side.reshape(-1, *column.shape[1:]) for side in sides)
+            first, second = (side.reshape(len(side), *column.shape[1:]) for side in sides)
             if isinstance(column, SharedFrames):  # Frames are shared only with the latest ones.
                 for row in range(len(first)):
                     column[start + row], next_column[start + row] = first[row], second[row]
@@ -92,6 +96,7 @@ class _Writer:
             return Field(
                 name, stored_space(self._buffer.action_space), values, count
             ).within_bounds()
+        values = within_space(name, self._buffer.action_space, values)
         if len(flat := self._actions.from_env(values, name)) != count:
             raise ValueError(f"{name} has {len(flat):,} rows, but rewards has {count:,}")
         return flat
@@ -99,7 +104,7 @@ class _Writer:
     def _write_masks(self, rows: slice, run: Run, taken: np.ndarray) -> None:
         buffer, actions = self._buffer, self._actions
         given = [name for name in MASKS if name in run.fields]
-        if len(given) == 1:
+        if len(given) == 1 and (run.kept is None or given != [MASKS[0]]):
             raise ValueError(f"The demonstrations need both {' and '.join(MASKS)}, or neither")
         if rows.start and bool(given) != bool(buffer.illegal.size):
             raise ValueError("Some of the demonstrations have action_masks, and others do not")
@@ -110,9 +115,15 @@ class _Writer:
         if not rows.start:
             buffer.illegal = np.zeros((*buffer.illegal.shape[:3], actions.n_choices), bool)
         flags = spaces.MultiBinary(actions.n_choices)
-        masks, next_masks = (_flags(run, name, flags, len(taken)) for name in MASKS)
+        count = len(run.fields["rewards"])
+        if len(given) == 1:
+            of_states = _flags(run, MASKS[0], flags, run.n_states or count)
+            masks, next_masks = of_states[run.kept], of_states[run.following]
+        else:
+            kept = slice(None) if run.kept is None else run.kept
+            masks, next_masks = (_flags(run, name, flags, count)[kept] for name in MASKS)
         if not (is_legal := actions.allows(masks, taken)).all():
-            row = is_legal.argmin()
+            row = is_legal.argmin() if run.kept is None else run.kept[is_legal.argmin()]
             raise ValueError(f"actions{run.origin}, row {row}: action_masks forbids this action")
         # Where a state allows no action, the mask before it is the best guess, as in collecting.
         stuck = ~actions.playable(next_masks)

@@ -14,17 +14,22 @@ _LARGEST_FLOAT32 = np.finfo(np.float32).max
 _ROUNDING = 1e-5
 
 
+def as_rows_or_parts(values: Any, space: spaces.Space) -> Any:
+    """A tuple becomes a list if it holds rows, as `zip` gives them, and not a Tuple's parts."""
+    if not isinstance(values, tuple):
+        return values
+    if not (isinstance(space, spaces.Tuple) and len(space) == len(values)):
+        return [*values]
+    has_plain_part = not all(isinstance(part, spaces.Tuple) for part in space)
+    return [*values] if has_plain_part and all(type(x) is tuple for x in values) else values
+
+
 def parts_of(name: str, space: spaces.Space, values: Any) -> Iterator[tuple[str, Any, Any]]:
     """The name, space and values of each part. A Dict's come part by part, or row by row."""
     if not isinstance(space, spaces.Dict):
         yield name, space, values
         return
-    own = env_space_of(space)
-    if isinstance(values, tuple) and not (
-        isinstance(own, spaces.Tuple) and len(own) == len(values)
-    ):
-        values = [*values]  # It holds rows, as `zip` gives them, and not a Tuple's parts.
-    values = flattened_rows(values, space, name)
+    values = flattened_rows(as_rows_or_parts(values, env_space_of(space)), space, name)
     for key, part in space.items():
         try:
             column = values[key] if isinstance(values, Mapping) else [row[key] for row in values]

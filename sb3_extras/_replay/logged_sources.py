@@ -9,10 +9,9 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from torch.utils._pytree import tree_map
 
 from sb3_extras._replay.logged_fields import NUMBER, Field
+from sb3_extras._replay.logged_names import FIELDS, MASKS, flags_of
 from sb3_extras._spaces import by_key, paths_of, stored_space, without_key
 
-FIELDS = ("observations", "actions", "rewards", "next_observations", "terminations", "truncations")
-MASKS = ("action_masks", "next_action_masks")
 _VALUES_IN_A_RUN = 2**24  # Images are unpacked a few at a time.
 
 
@@ -22,6 +21,11 @@ class Run(NamedTuple):
     fields: Mapping[str, Any]
     origin: str = ""  # Follows a field's name in messages.
     as_stored: bool = False  # Whether the actions are in a buffer's form, and not the env's.
+    # If it has no next observations: the rows that are transitions, the row of each one's next
+    # state, and how many rows the fields of states have.
+    kept: np.ndarray | None = None
+    following: np.ndarray | None = None
+    n_states: int | None = None
 
 
 class Source(NamedTuple):
@@ -31,11 +35,58 @@ class Source(NamedTuple):
     action_space: spaces.Space | None = None
 
 
-def from_mapping(fields: Mapping[str, Any]) -> Source:
-    if missing := [name for name in FIELDS if name not in fields]:
-        raise ValueError(f"The demonstrations lack {', '.join(missing)}. They have {[*fields]}")
-    size = len(Field("rewards", NUMBER, fields["rewards"], None).values)
-    return Source(size, [Run(fields)])
+def complete(content: Any) -> list[dict[Any, Any]]:
+    """One dict of fields, or each of a list of episodes, has what cannot be done without."""
+    episodes = content if isinstance(content, list) else [content]
+    for index, fields in enumerate(episodes):
+        if not fields.keys() >= {*FIELDS[:3]}:
+            missing = [name for name in FIELDS if name not in fields]
+            where = f" in episode {index}" if episodes is content else ""
+            raise ValueError(
+                f"The demonstrations lack {', '.join(missing)}{where}. They have {[*fields]}"
+            )
+        fields["rewards"] = Field(
+            "rewards" + _origin(content, index), NUMBER, fields["rewards"], None
+        ).values
+    return episodes
+
+
+def _origin(content: Any, index: int) -> str:
+    return f" of episode {index}" if isinstance(content, list) else ""
+
+
+def from_mappings(content: Any) -> Source:
+    runs = [_run(each, _origin(content, index)) for index, each in enumerate(complete(content))]
+    sizes = (len(x.fields["rewards"]) if x.kept is None else len(x.kept) for x in runs)
+    return Source(sum(sizes), runs)
+
+
+def _run(fields: dict[Any, Any], origin: str) -> Run:
+    """Without next observations, a row leads to the next one, so a cut episode loses its last."""
+    count = len(fields["rewards"])
+    terminated, truncated = flags_of(fields, count, origin)
+    if origin:
+        truncated[-1:] = True
+    fields = fields | {"terminations": terminated, "truncations": truncated}
+    if "next_observations" in fields or not count:
+        return Run(fields, origin)
+    has_last = _n_rows(fields["observations"], count) == count + 1
+    is_known = terminated | ~truncated
+    is_known[-1] = terminated[-1] or has_last
+    truncated[:-1] |= ~is_known[1:]
+    truncated[-1] = True
+    kept = np.flatnonzero(is_known)
+    # No value is taken from a terminal state, so the row's own stands for one that is not logged.
+    is_own = terminated[kept] & ~(has_last & (kept == count - 1))
+    return Run(fields, origin, kept=kept, following=kept + ~is_own, n_states=count + has_last)
+
+
+def _n_rows(values: Any, count: int) -> int:
+    if isinstance(values, Mapping) and values:
+        return _n_rows(next(iter(values.values())), count)
+    if isinstance(values, tuple) and values and len(values) not in (count, count + 1):
+        return _n_rows(values[0], count)
+    return len(values) if isinstance(values, list | tuple) or np.ndim(values) else 0
 
 
 def from_minari(dataset: Any) -> Source:

@@ -16,14 +16,16 @@ def check_units(name: str, logged: Any, own: spaces.Space, skips_images: bool = 
     logged_parts = dict(leaves(env_space_of(logged)))
     for path, part in leaves(env_space_of(own)):
         theirs: Any = logged_parts.get(path)
-        if not (skips_images and is_byte_frame(theirs)) and _differ(_bounds(theirs), _bounds(part)):
+        if not (skips_images and is_byte_frame(theirs)) and _differ(
+            bounds_of(theirs), bounds_of(part)
+        ):
             raise ValueError(
                 f"The demonstrations' {name}{spelled(path)} is {theirs}, but the model's is "
                 f"{part}. Wrap the env as it was for the log, or give a mapping in the env's units."
             )
 
 
-def _bounds(part: Any) -> np.ndarray | None:
+def bounds_of(part: Any) -> np.ndarray | None:
     if isinstance(part, spaces.Box):
         return np.array([part.low, part.high], float)
     if isinstance(part, spaces.MultiBinary):

@@ -1,104 +1,131 @@
-"""From whatever `load_demonstrations` is given to the transitions in it."""
+"""The one reader behind `read_log` and `load_demonstrations`."""
 
-import functools
-import os
-import pickle
 import sys
-import zipfile
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 
-from sb3_extras._replay import logged_sources
-from sb3_extras._replay.logged_sources import FIELDS, MASKS, Source
-from sb3_extras._saving import untrusted
+from sb3_extras._replay import demonstrations, logged_sources
+from sb3_extras._replay.log import Log
+from sb3_extras._replay.logged_cells import Table
+from sb3_extras._replay.logged_names import FIELDS, nested
+from sb3_extras._replay.logged_sources import Source
+from sb3_extras._replay.logged_spaces import space_of
+from sb3_extras._replay.logged_tables import Contents, Names, Reward, named_fields, read_columns
+from sb3_extras._saving.logged_formats import as_table, opened
+from sb3_extras._spaces import check_spaces, env_space_of, flat_space
 
-_SUFFIXES = (".npz", ".pkl")
+_SPACES = ("observation_space", "action_space")
 
 
-def open_source(source: Any, action_space: spaces.Space) -> Source:
-    if isinstance(source, str | os.PathLike):
-        source = _by_name(source)
-    elif hasattr(source, "read"):
-        source = _read(source, "The file")
-    if isinstance(source, ReplayBuffer):
-        return logged_sources.from_buffer(source, action_space)
-    if isinstance(source, Mapping):
-        fields = _nested(source)
-        if "actions" in fields:
-            fields["actions"] = _with_tuples(fields["actions"], action_space)
-        return logged_sources.from_mapping(fields)
-    if isinstance(source, getattr(sys.modules.get("minari"), "MinariDataset", ())):
-        return logged_sources.from_minari(source)
+def read_log(
+    source: Any,
+    *,
+    observations: Names | None = None,
+    actions: Names | None = None,
+    reward: Reward | None = None,
+    episode: str | None = None,
+    terminated: str | None = None,
+    action_space: spaces.Space | None = None,
+) -> Log:
+    """Read and check logged steps, for a model to take in place of its env.
+
+    A table has a row for each step, in time order: what was observed, the action that followed, and
+    that action's reward. A column in which no cell looks like a number holds labels. A `ValueError`
+    says where anything is wrong.
+
+    :param source: a CSV or Parquet file or a data frame, or all that `load_demonstrations` takes.
+    :param observations: a table's columns that the policy sees.
+    :param actions: the columns that it sets.
+    :param reward: a column, or a function from the data frame to a number for each row.
+    :param episode: a column whose value changes where a new episode begins. None is one episode.
+    :param terminated: a column that is true where the row's step ended its episode for good. Any
+        other end is a time limit.
+    :param action_space: by default it follows from the data. Numbers, integers too, are then
+        amounts within the range that was logged.
+    """
+    if action_space is not None:
+        if not isinstance(action_space, spaces.Space):
+            raise ValueError(f"action_space must be a Gymnasium space, not {action_space!r:.80}")
+        check_spaces("read_log", (spaces.Space,), spaces.Discrete(1), action_space)
+    needed: dict[str, Any] = {"observations": observations, "actions": actions, "reward": reward}
+    if all(each is None for each in (*needed.values(), episode, terminated)):
+        if isinstance(source, Log) and action_space is None:
+            return source
+        contents, own = _as_named(source, action_space)
+    else:
+        table, own = as_table(opened(source)), False
+        if missing := [name for name, value in needed.items() if value is None]:
+            raise ValueError(
+                f"Name the columns of {' and '.join(missing)} too, among {[*table.frame.columns]}"
+            )
+        contents = read_columns(
+            table, **needed, episode=episode, terminated=terminated, action_space=action_space
+        )
+    content, seen, taken, columns = contents
+    found = open_source(content, taken)
+    stored = demonstrations.extended(None, found, flat_space(seen), taken, None, False)
+    inferred = () if own else _SPACES if action_space is None else _SPACES[:1]
+    return Log(seen, taken, columns, inferred, bool(stored.illegal.size), found.size, content)
+
+
+def _as_named(source: Any, action_space: spaces.Space | None) -> tuple[Contents, bool]:
+    """Also tells whether the source names its own spaces."""
+    if isinstance(source, Log):
+        raise ValueError("A Log keeps its action_space. Give the other one with the log's source.")
+    content = _content(source)
+    if isinstance(content, dict | list):
+        episodes = logged_sources.complete(content)
+        taken = space_of("actions", episodes) if action_space is None else action_space
+        return Contents(content, space_of("observations", episodes), taken, None), False
+    taken = content.action_space if action_space is None else action_space
+    return Contents(content, env_space_of(content.observation_space), taken, None), True
+
+
+def _content(source: Any) -> Any:
+    """A buffer, a Minari dataset, a dict of fields under our names, or a list of such dicts."""
+    content = opened(source)
+    if isinstance(content, Table):
+        content = named_fields(content)
+    if isinstance(content, Mapping):
+        return nested(content)
+    minari_s = getattr(sys.modules.get("minari"), "MinariDataset", ReplayBuffer)
+    if isinstance(content, ReplayBuffer | minari_s):
+        return content
+    if isinstance(content, list | tuple) and all(map(_is_episode, content)):
+        return [*map(_content, content)]
     raise TypeError(
-        "Demonstrations are a Minari dataset or its id, a replay buffer or its file, or a "
-        f"mapping or .npz file of {', '.join(FIELDS)}; not a {type(source).__name__}"
+        "Demonstrations are a Log, a Minari dataset or its id, a replay buffer or its file, a "
+        f"mapping, table or file of {', '.join(FIELDS)}, or a list with such a mapping for each "
+        f"episode; not a {type(content).__name__}"
     )
 
 
-def _by_name(name: str | os.PathLike[str]) -> object:
-    """NumPy and SB3 both add their suffix to a name that has none."""
-    for path in (Path(f"{os.fspath(name)}{suffix}") for suffix in ("", *_SUFFIXES)):
-        if path.is_file():
-            with path.open("rb") as file:
-                return _read(file, path)
-    if not isinstance(name, str) or name.endswith(_SUFFIXES):
-        raise FileNotFoundError(f"There is no file {name}")
-    try:
-        import minari
-    except ImportError:
-        raise FileNotFoundError(
-            f"There is no file {name}. If it is a Minari id: pip install 'sb3-extras[minari]'"
-        ) from None
-    try:
-        return minari.load_dataset(name, download=False)
-    except FileNotFoundError:
-        raise FileNotFoundError(
-            f"{name} is neither a file nor a local Minari dataset. Nothing is downloaded for you: "
-            "use minari.download_dataset first."
-        ) from None
+def _is_episode(item: object) -> bool:
+    return isinstance(item, Mapping | getattr(sys.modules.get("pandas"), "DataFrame", Mapping))
 
 
-def _read(file: BinaryIO, name: object) -> object:
-    start, magic = file.tell(), file.read(2)
-    file.seek(start)
-    if magic.startswith(pickle.PROTO):
-        if str(getattr(file, "name", "")).lower().endswith(".npz"):
-            raise ValueError(f"{name} is named as an .npz file, but it is a pickle")
-        return untrusted.read_buffer(file, name, "unpickle it yourself and pass the buffer")
-    if magic != b"PK":
-        raise ValueError(f"{name} is neither an .npz file nor a replay buffer")
-    try:
-        with np.load(file) as archive:
-            return _nested(archive)
-    except (zipfile.BadZipFile, EOFError) as error:
-        raise ValueError(f"{name} is truncated or damaged: {error}") from error
+def open_source(source: Any, action_space: spaces.Space) -> Source:
+    """The transitions, not yet checked, for a model with these actions."""
+    if isinstance(source, Log):
+        # An inferred range says nothing of the units, but labels must be as many as the choices.
+        is_firm = "action_space" not in source.inferred or _has_only_labels(source)
+        found = open_source(source.content, action_space)
+        return found._replace(action_space=source.action_space) if is_firm else found
+    content = _content(source)
+    if isinstance(content, ReplayBuffer):
+        return logged_sources.from_buffer(content, action_space)
+    if not isinstance(content, dict | list):
+        return logged_sources.from_minari(content)
+    for fields in logged_sources.complete(content):
+        fields["actions"] = _with_tuples(fields["actions"], action_space)
+    return logged_sources.from_mappings(content)
 
 
-def _nested(flat: Mapping[Any, Any]) -> dict[Any, Any]:
-    """`observations/goal` is the part `goal` of `observations`, since an .npz holds only arrays.
-
-    Fields of other names are kept only for messages, and never read.
-    """
-    fields: dict[Any, Any] = {}
-    for key in flat:
-        name = str(key).partition("/")[0]
-        if name not in (*FIELDS, *MASKS):
-            fields[key] = None
-            continue
-        *path, last = key.split("/", -1 if name == "actions" else 1)  # Only actions nest deeper.
-        holder = functools.reduce(lambda parts, step: parts.setdefault(step, {}), path, fields)
-        try:
-            holder[last] = flat[key]
-        except ValueError as error:  # NumPy will not unpickle.
-            raise ValueError(
-                f'{key} holds Python objects. Save each part as an array, like "{name}/PART".'
-            ) from error
-    return fields
+def _has_only_labels(log: Log) -> bool:
+    return log.columns is not None and all(log.columns["actions"].values())
 
 
 def _with_tuples(actions: Any, space: Any) -> Any:

@@ -313,7 +313,7 @@ def test_sources_that_cannot_be_read(tmp_path, monkeypatch):
     data, load = logged(Random(BOX), 12), small(ACOff).load_demonstrations
     np.savez(tmp_path / "objects", **data | {"observations": {"a": 1}})
     (tmp_path / "cut.npz").write_bytes((tmp_path / "objects.npz").read_bytes()[:200])
-    (tmp_path / "log.csv").write_text("cart,pole\n1,2\n")
+    (tmp_path / "log.txt").write_text("cart,pole\n1,2\n")
     for source, kind, message in [
         ({"dones": [], "rewards": []}, ValueError, "lack observations.*truncations.*'dones'"),
         (rows_of(data, slice(0)), ValueError, "no transition"),
@@ -321,7 +321,7 @@ def test_sources_that_cannot_be_read(tmp_path, monkeypatch):
         (ReplayBuffer(4, VECTOR, VECTOR), ValueError, "action_space"),
         (tmp_path / "objects.npz", ValueError, "observations holds Python objects"),
         (tmp_path / "cut.npz", ValueError, "truncated"),
-        (tmp_path / "log.csv", ValueError, "log.csv is neither an .npz"),
+        (tmp_path / "log.txt", ValueError, "log.txt is neither an .npz"),
         ("absent.npz", FileNotFoundError, "no file absent.npz"),
         ("tests/absent-v0", FileNotFoundError, "neither a file nor a local Minari"),
         ([1, 2], TypeError, "not a list"),
