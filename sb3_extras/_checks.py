@@ -43,6 +43,10 @@ LIMITS = {
     "nesting": 16,  # Containers within each other, in a space or an argument.
     "The number of choices in the action space": 2**22,
     "The number of choices in the observation space": 2**24,
+    "The number of bytes in a CSV file": 2**31,
+    "The number of rows in a table": 5 * 10**7,
+    "The number of cells in a table": 3 * 10**8,
+    "The number of labels in a column": 1000,
     "A bound of an integer action": 2**52,
     "The number of layers in net_arch": 1000,
     "A width in net_arch": 2**16,

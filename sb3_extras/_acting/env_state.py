@@ -12,6 +12,7 @@ from stable_baselines3.common.monitor import Monitor
 from sb3_extras._acting import simulators, vector_state
 from sb3_extras._acting.flat_observations import VecFlatObservations
 from sb3_extras._acting.lean_vec_env import dummy_vec_env
+from sb3_extras._acting.other_bounds import VecWithSpaces
 from sb3_extras._acting.replayable import Replayable, Restoration
 from sb3_extras._acting.sub_envs import has_sub_envs
 from sb3_extras._acting.vector_env import GymnasiumVecEnv, adapter_of, as_vec_env
@@ -34,6 +35,7 @@ _EPISODE_STATE: dict[type, tuple[str, ...]] = {
     vec_env.VecMonitor: ("episode_returns", "episode_lengths"),
     vec_env.VecTransposeImage: (),
     VecFlatObservations: (),
+    VecWithSpaces: (),
     vec_env.VecCheckNan: (),
     vec_env.VecVideoRecorder: (),
     vec_env.VecExtractDictObs: (),

@@ -12,7 +12,7 @@ import os
 import pickle
 import uuid
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -70,9 +70,18 @@ from sb3_extras._networks.layers import lock_of, locked
 from sb3_extras._networks.predictor import Predictor, missing_masks, note_masks, refuse_unfit
 from sb3_extras._replay import demonstrations
 from sb3_extras._replay import setup as replay_setup
+from sb3_extras._replay.log import Columns, Log, columns_after
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._replay.uniform import UniformReplayBuffer
-from sb3_extras._saving import callbacks, checkpoint, loading, parameters, resuming, untrusted
+from sb3_extras._saving import (
+    callbacks,
+    checkpoint,
+    loading,
+    log_envs,
+    parameters,
+    resuming,
+    untrusted,
+)
 from sb3_extras._saving.checkpoint_file import RunPosition
 from sb3_extras._saving.files import Target, reading, replacing
 from sb3_extras._saving.logged_files import open_source
@@ -118,6 +127,8 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
     _env_normalized_inside: bool | None = None
     _env_turned_images: bool | None = None
     _had_vec_normalize: bool | None = None
+    _inferred_spaces: Collection[str] = ()  # Those that follow from a log's values.
+    log_columns: Columns | None = None
 
     if TYPE_CHECKING:  # Each option is an attribute.
 
@@ -136,6 +147,8 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         values = checks.copy_containers(defaults) | given
         preset, sets_up = values.pop("preset"), values.pop("_init_setup_model")
         checks.check_choice("preset", preset, (*self._presets, None))
+        if isinstance(log := values["env"], Log):
+            values |= log_envs.arguments_for(log, values["policy"], self._action_spaces)
         if (env := env_state.prepare_env(values["env"], values["verbose"])) is not None:
             self._check_spaces(env.observation_space, env.action_space)
             values["policy"] = flat_observations.policy_for(env.observation_space, values["policy"])
@@ -153,6 +166,11 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         if sets_up:
             self._setup_model()
             self.replay_buffer  # noqa: B018 - a buffer that cannot fit is reported now
+        if isinstance(log, Log):
+            self.env, self._env_has_masks = None, log.has_masks
+            self._inferred_spaces = [*log.inferred]
+            if sets_up:
+                self.load_demonstrations(log)
 
     def _take_preset(self, preset: Preset, defaults: dict[str, Any], given: dict[str, Any]) -> None:
         if self.env is None:
@@ -290,7 +308,8 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         self.policy.to(self.device)
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
-        super().set_env(env_state.prepare_env(env, self.verbose), force_reset)
+        env = env_state.prepare_env(env, self.verbose)
+        super().set_env(log_envs.fitted(env, vars(self), self._wrap_env), force_reset)
         replay_setup.follow_env(self._replay_settings(), vars(self).get("replay_buffer"))
         if "_learner" in vars(self):
             self._follow_env(self.stored_demonstrations())
@@ -412,7 +431,9 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         :param tb_log_name: the run's name in TensorBoard.
         :param reset_num_timesteps: whether the step count and the schedules start again.
         """
-        assert self.env is not None, "You must set the environment before calling learn()"
+        assert self.env is not None, (
+            "You must set the environment before calling learn(): use set_env"
+        )
         name = tb_log_name or type(self).__name__
         with self._cleanups, self._running(callback, lambda: self.replay_buffer):
             self._is_learning = True
@@ -858,10 +879,12 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
     def load_demonstrations(self, source: Any) -> Self:
         """Keep logged transitions beside the replay buffer, after any that are there already.
 
-        :param source: a Minari dataset or its local id; a replay buffer or its file; or a mapping
-            or .npz file of observations, actions, rewards, next_observations, terminations and
-            truncations, in the env's units. If anything in it is wrong, nothing is loaded.
+        :param source: a `Log`; a Minari dataset or its local id; a replay buffer or its file; a
+            mapping, table or file of observations, actions, rewards, next_observations,
+            terminations and truncations, in the env's units; or a list with a mapping for each
+            episode. If anything in it is wrong, nothing is loaded.
         """
+        columns = columns_after(self.log_columns, source)
         new = open_source(source, self.action_space)
         spaces = self.observation_space, self.action_space
         self._follow_env(old := self.stored_demonstrations())
@@ -871,6 +894,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         if wrapper is not None and wrapper.training and not self._n_updates:
             demonstrations.fit_wrapper(wrapper, stored, start=stored.size() - new.size)
         self._follow_env(stored)
+        self.log_columns = columns
         return self
 
     @property
@@ -989,6 +1013,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
             given = custom_objects or {}
             header, objects, kwargs = loading.prepare(cls, file, path, given, weights_only, kwargs)
             env, options = env_state.prepare_env(env, 0), (objects, print_system_info, force_reset)
+            env = log_envs.fitted(env, header, cls._wrap_env)
             model = super().load(file, env, ReadOnCpu(device), *options, **kwargs)
         for name in model._get_torch_save_params()[1]:  # A subclass's own tensors.
             if (variable := recursive_getattr(model, name)) is not None:

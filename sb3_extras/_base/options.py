@@ -55,7 +55,7 @@ STOCK = {
     "policy": Option(
         '"MlpPolicy", "CnnPolicy", "MultiInputPolicy" for Dict observations, or a class.'
     ),
-    "env": Option("a Gymnasium env, its id, a Gymnasium vector env, or an SB3 `VecEnv`."),
+    "env": Option("a Gymnasium env, its id, a Gymnasium vector env, an SB3 `VecEnv`, or a `Log`."),
     "learning_rate": Option(
         'a number, a function of the remaining progress (1 to 0), or like "lin_1e-3".', check_rate
     ),

@@ -17,7 +17,7 @@ import numpy as np
 from sb3_extras._checks import whole_number
 from sb3_extras._replay.logged_cells import ADVICE, Table
 from sb3_extras._replay.logged_names import field_of
-from sb3_extras._replay.memory import _physical_memory
+from sb3_extras._replay.memory import physical_memory
 from sb3_extras._saving import untrusted
 
 _ADDED = (".npz", ".pkl")  # NumPy and SB3 both add their suffix to a name that has none.
@@ -117,7 +117,7 @@ def _check_table(rows: int, columns: int) -> None:
 
 
 def _check_unpacked(size: int) -> None:
-    if size > _physical_memory():
+    if size > physical_memory():
         raise ValueError(
             f"The log unpacks to {size / 1e9:,.1f} GB, more than this machine's memory"
         )
