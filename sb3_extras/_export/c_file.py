@@ -114,7 +114,7 @@ def export_c(
 
 def _columns(model: ExtrasAlgorithm) -> str:
     """Of the table that the model has learnt from: one for each float."""
-    if getattr(model, "log_columns", None) is None:
+    if model.log_columns is None:
         return ""
     lines = ["", " * In the log's columns, they are:"]
     for array, space in (("observation", model.observation_space), ("action", model.action_space)):

@@ -72,27 +72,23 @@ def _is_rounded(values: np.ndarray, bounds: np.ndarray, widths: np.ndarray) -> n
     return (excess <= error) | (is_shorter & (excess <= _COARSEST_ROUNDING * widths))
 
 
-def clipping_space(model_s: Any, env_s: Any) -> spaces.Box | None:
-    """Checks that an env takes every action of a space that follows from a log.
+def check_env_admits(own: spaces.Space, env_s: spaces.Space) -> None:
+    """Whether it takes every action of a space that follows from a log."""
+    parts, others = dict(leaves(own)), dict(leaves(env_s))
+    if parts.keys() != others.keys() or not all(
+        _admits(others[path], part, is_clipped=not path) for path, part in parts.items()
+    ):
+        raise ValueError(
+            f"The env's actions are {env_s}, but those that follow from the log are {own}. "
+            "Give read_log the env's action_space."
+        )
 
-    Gives the env's Box, which the log's rounding may overstep.
-    """
-    own, theirs = dict(leaves(model_s)), dict(leaves(env_s))
-    for path, part in own.items() if own.keys() == theirs.keys() else [(None, None)]:
-        other: Any = theirs.get(path)  # type: ignore[arg-type]
-        are_amounts = all(isinstance(x, spaces.Box) and x.dtype.kind == "f" for x in (part, other))
-        if are_amounts and part.shape == other.shape:
-            bounds = np.array([part.low, part.high])
-            if path:
-                fits = all(other.contains(np.asarray(x, other.dtype)) for x in bounds)
-            else:
-                nearest = bounds.clip(other.low, other.high)
-                fits = _is_rounded(bounds, nearest, other.high - other.low).all()
-            if fits:
-                continue
-        if part is None or part != other:
-            raise ValueError(
-                f"The env's actions are {env_s}, but those that follow from the log are {model_s}. "
-                "Give read_log the env's action_space."
-            )
-    return env_s if isinstance(env_s, spaces.Box) else None
+
+def _admits(outer: Any, inner: Any, is_clipped: bool) -> bool:
+    are_amounts = all(isinstance(x, spaces.Box) and x.dtype.kind == "f" for x in (outer, inner))
+    if not are_amounts or outer.shape != inner.shape:
+        return outer == inner
+    bounds = np.array([inner.low, inner.high])
+    nearest = bounds.clip(outer.low, outer.high)
+    width = outer.high - outer.low if is_clipped else np.zeros(())
+    return bool(_is_rounded(bounds, nearest, width).all())

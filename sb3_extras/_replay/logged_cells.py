@@ -28,7 +28,7 @@ class Column(NamedTuple):
 
 
 def _text(cell: object) -> str:
-    return unicodedata.normalize("NFC", str(cell)).strip()
+    return unicodedata.normalize("NFC", str(cell)).replace("\0", "").strip()
 
 
 def _folded(text: object) -> str:
@@ -93,7 +93,7 @@ class Table:
             cell = cells.iloc[row]
             if pd.isna(cell) is True or not _text(cell):
                 raise self.error(name, row, "the cell is empty, or NaN")
-            advice = " It needs a decimal point, and no unit or mark for thousands."
+            advice = " Write it like -1234.5: with a decimal point, and no unit or other mark."
             is_misspelt = np.isnan(values[row]) and re.search(r"\d", str(cell))
             complaint = f"{str(cell)!r:.80} is not a finite number.{advice if is_misspelt else ''}"
             raise self.error(name, row, complaint)

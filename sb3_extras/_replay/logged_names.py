@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,19 +20,26 @@ _OTHER_NAMES = {
     "terminations": "termination terminals terminal terminated terminateds",
     "truncations": "truncation timeouts timeout truncated truncateds",
     "dones": "done",  # Either kind of end.
-    "action_masks": "action_mask",
-    "next_action_masks": "next_action_mask",
+    **dict.fromkeys(MASKS, ""),
 }
 _FIELD_OF = {name: own for own, names in _OTHER_NAMES.items() for name in (own, *names.split())}
 _LIKE_A_FLAG = re.compile("done|terminal|terminat|trunc|time.?(out|limit)|is_last|episode", re.I)
 
 
-def _stem(key: object) -> str:
-    return str(key).partition("/")[0]
-
-
-def field_of(key: object) -> str | None:
-    return _FIELD_OF.get(_stem(key).strip().lower())
+def fields_among(keys: Iterable[Any]) -> dict[Any, str]:
+    """The keys to read, each with its field. Our own name goes before any other."""
+    stems = {key: str(key).partition("/")[0] for key in keys}
+    own, found = {*stems.values()}, {}
+    origins: dict[str, str] = {}
+    for key, stem in stems.items():
+        name = _FIELD_OF.get(stem.strip().lower())
+        if name is None or (name in own and stem != name):
+            continue
+        if origins.setdefault(name, stem) != stem:
+            raise ValueError(f"Both {origins[name]!r} and {stem!r} could be the {name}")
+        found[key] = name
+    unused = "dones" if origins.keys() >= {*FLAGS} else None
+    return {key: name for key, name in found.items() if name != unused}
 
 
 def nested(flat: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -40,17 +47,11 @@ def nested(flat: Mapping[Any, Any]) -> dict[Any, Any]:
 
     Fields of other names are kept only for messages, and never read.
     """
-    fields: dict[Any, Any] = {}
-    stems, origins = {*map(_stem, flat)}, {}
-    for key in flat:
-        name, stem = field_of(key), _stem(key)
-        if name is None or (name in stems and stem != name):
-            fields[key] = None
-            continue
-        if origins.setdefault(name, stem) != stem:
-            raise ValueError(f"Both {origins[name]!r} and {stem!r} could be the {name}")
-        parts = key.split("/", -1 if name == "actions" else 1)[1:]  # Only actions nest deeper.
-        *path, last = name, *parts
+    found = fields_among(flat)
+    fields: dict[Any, Any] = {key: None for key in flat if key not in found}
+    for key, name in found.items():
+        parts = str(key).split("/", -1 if name == "actions" else 1)  # Only actions nest deeper.
+        *path, last = [name, *parts[1:]]
         holder = functools.reduce(lambda parts, step: parts.setdefault(step, {}), path, fields)
         holder[last] = flat[key]
     return fields
@@ -58,13 +59,18 @@ def nested(flat: Mapping[Any, Any]) -> dict[Any, Any]:
 
 def flags_of(fields: Mapping[Any, Any], count: int, origin: str) -> tuple[Any, Any]:
     """Which rows are terminated, and which truncated. Only an episode may go without both."""
-    terminated, truncated, done = (
-        Field(name + origin, FLAG, fields[name], count).flags()[:, 0] if name in fields else None
-        for name in (*FLAGS, "dones")
-    )
+
+    def read(name: str) -> Any:
+        return (
+            Field(name + origin, FLAG, fields[name], count).flags()[:, 0]
+            if name in fields
+            else None
+        )
+
+    terminated, truncated = map(read, FLAGS)
     if terminated is not None and truncated is not None:
         return terminated, truncated
-    missing = " and ".join(name for name in FLAGS if name not in fields)
+    done, missing = read("dones"), " and ".join(name for name in FLAGS if name not in fields)
     if done is not None and terminated is not None:
         return terminated, done & ~terminated
     if done is not None and truncated is not None:

@@ -19,7 +19,7 @@ def amounts(values: np.ndarray, is_action: bool) -> spaces.Box:
     return spaces.Box(low, high, values.shape[1:])
 
 
-def space_of(name: str, episodes: list[Mapping[str, Any]]) -> spaces.Space:
+def space_of(name: str, episodes: list[dict[str, Any]]) -> spaces.Space:
     """Of the field `name`. Observations show all that matters in one episode."""
     filled = [each for each in episodes if len(each["rewards"])]
     if not filled:

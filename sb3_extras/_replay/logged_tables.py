@@ -10,7 +10,7 @@ from gymnasium import spaces
 from sb3_extras._replay.log import Columns
 from sb3_extras._replay.logged_actions import within_space
 from sb3_extras._replay.logged_cells import Column, Table
-from sb3_extras._replay.logged_names import FLAGS, field_of
+from sb3_extras._replay.logged_names import FLAGS, fields_among
 from sb3_extras._replay.logged_spaces import amounts
 from sb3_extras._replay.logged_units import bounds_of
 from sb3_extras._spaces.parts import assembled, leaves
@@ -28,16 +28,16 @@ class Contents(NamedTuple):
 
 def named_fields(table: Table) -> dict[Any, Any]:
     """Of a table whose columns have the fields' names. A frame's cell may hold a whole vector."""
-    names = [*table.frame.columns]
-    if missing := {"observations", "actions", "rewards"} - {*map(field_of, names)}:
+    found = fields_among(table.frame.columns)
+    if missing := {"observations", "actions", "rewards"} - {*found.values()}:
         raise ValueError(
             f"{table.lacks(min(missing))} To read other columns, name them: "
             "read_log(table, observations=[...], actions=[...], reward=...)."
         )
-    fields: dict[Any, Any] = dict.fromkeys(names)
-    for name in filter(field_of, names):
+    fields: dict[Any, Any] = dict.fromkeys(table.frame.columns)
+    for name, field in found.items():
         cells = table.cells(name)
-        if field_of(name) in (*FLAGS, "dones") and np.ndim(next(iter(cells), 0)) == 0:
+        if field in (*FLAGS, "dones") and np.ndim(next(iter(cells), 0)) == 0:
             fields[name] = table.flags(name)
         elif cells.dtype == object and not table.is_csv:
             fields[name] = cells.tolist()
@@ -119,8 +119,14 @@ def _computed(table: Table, reward: Any, named: list[Any], is_unused: np.ndarray
     except KeyError as error:
         raise table.lacks(*error.args[:1] or [""]) from error
     except TypeError as error:
-        texts = [name for name, kind in frame.dtypes.items() if kind.kind == "O"]
-        raise ValueError(f"reward failed: {error}. These columns hold text: {texts}") from error
+        for name in frame.select_dtypes(
+            exclude="number"
+        ):  # A text in a number's place, most likely.
+            try:
+                table.column(name)
+            except ValueError as cause:
+                raise ValueError(f"reward failed: {error}. {cause}") from error
+        raise
     if np.shape(values) != (len(frame),):
         raise ValueError(
             f"reward must give a number for each of the {len(frame):,} rows, not the shape "

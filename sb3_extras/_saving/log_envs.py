@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extras._acting.other_bounds import VecWithSpaces
 from sb3_extras._replay.log import Log
-from sb3_extras._replay.logged_actions import clipping_space
+from sb3_extras._replay.logged_actions import check_env_admits
 from sb3_extras._saving import model_file, plain_pickle
 from sb3_extras._spaces import by_key
 
@@ -57,7 +57,9 @@ def fitted(env: Any, attributes: dict[str, Any], wrap: Callable[[Any], VecEnv]) 
         )
     if "action_space" not in inferred:
         return VecWithSpaces(env, seen, env.action_space, None)
-    return VecWithSpaces(env, seen, taken, clipping_space(taken, env.action_space))
+    check_env_admits(taken, env.action_space)
+    limits = env.action_space if isinstance(taken, spaces.Box) else None  # For a rounded bound.
+    return VecWithSpaces(env, seen, taken, limits)
 
 
 def _space(entry: Any) -> spaces.Space:

@@ -110,10 +110,7 @@ def _is_episode(item: object) -> bool:
 def open_source(source: Any, action_space: spaces.Space) -> Source:
     """The transitions, not yet checked, for a model with these actions."""
     if isinstance(source, Log):
-        # An inferred range says nothing of the units, but labels must be as many as the choices.
-        is_firm = "action_space" not in source.inferred or _has_only_labels(source)
-        found = open_source(source.content, action_space)
-        return found._replace(action_space=source.action_space) if is_firm else found
+        return _of_log(source, open_source(source.content, action_space))
     content = _content(source)
     if isinstance(content, ReplayBuffer):
         return logged_sources.from_buffer(content, action_space)
@@ -124,8 +121,15 @@ def open_source(source: Any, action_space: spaces.Space) -> Source:
     return logged_sources.from_mappings(content)
 
 
-def _has_only_labels(log: Log) -> bool:
-    return log.columns is not None and all(log.columns["actions"].values())
+def _of_log(log: Log, found: Source) -> Source:
+    """An inferred range says nothing of the units, but labels must be as many as the choices."""
+    actions: Any = log.action_space
+    if "action_space" in log.inferred and (log.columns is None or isinstance(actions, spaces.Box)):
+        actions = None
+    elif "action_space" in log.inferred and isinstance(actions, spaces.Dict):
+        actions = spaces.Dict({k: x for k, x in actions.items() if not isinstance(x, spaces.Box)})
+    seen = log.observation_space if log.columns else found.observation_space
+    return found._replace(observation_space=seen, action_space=actions)
 
 
 def _with_tuples(actions: Any, space: Any) -> Any:

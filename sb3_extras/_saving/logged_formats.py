@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from sb3_extras._checks import whole_number
+from sb3_extras._checks import LIMITS, whole_number
 from sb3_extras._replay.logged_cells import ADVICE, Table
-from sb3_extras._replay.logged_names import field_of
+from sb3_extras._replay.logged_names import fields_among
 from sb3_extras._replay.memory import physical_memory
 from sb3_extras._saving import untrusted
 
@@ -28,7 +28,7 @@ def opened(source: Any) -> Any:
     if isinstance(source, str | os.PathLike):
         return _by_name(source)
     if isinstance(source, getattr(sys.modules.get("pandas"), "DataFrame", ())):
-        _check_table(*source.shape)
+        _check_table(*np.shape(source))
         return Table(source)
     if isinstance(source, np.lib.npyio.NpzFile):
         return _arrays_in(source)
@@ -99,16 +99,11 @@ def _read(file: Any, name: object) -> object:
 
 
 @contextlib.contextmanager
-def _reporting(name: object, *kinds: type[Exception], advice: str = "") -> Iterator[None]:
+def _reporting(name: object, *kinds: type[Exception]) -> Iterator[None]:
     try:
         yield
     except kinds as error:
-        cause = (
-            f"cannot be read: {str(error).strip()}"
-            if advice
-            else f"is truncated or damaged: {error}"
-        )
-        raise ValueError(f"{name} {cause}. {advice}".strip()) from error
+        raise ValueError(f"{name} is truncated or damaged: {error}") from error
 
 
 def _check_table(rows: int, columns: int) -> None:
@@ -124,10 +119,10 @@ def _check_unpacked(size: int) -> None:
 
 
 def _arrays_in(archive: Any) -> Mapping[str, Any]:
-    members = archive.zip.infolist()
-    _check_unpacked(sum(x.file_size for x in members if field_of(x.filename.removesuffix(".npy"))))
+    sizes = {x.filename.removesuffix(".npy"): x.file_size for x in archive.zip.infolist()}
+    _check_unpacked(sum(sizes[key] for key in fields_among(sizes)))
     fields = _Fields.fromkeys(archive)
-    for key in filter(field_of, archive):
+    for key in fields_among(archive):
         try:
             fields[key] = archive[key]
         except ValueError as error:  # NumPy will not unpickle.
@@ -143,18 +138,23 @@ def _csv(file: Any, name: object) -> Table:
         start, end = file.tell(), file.seek(0, os.SEEK_END)
         file.seek(start)
         whole_number("The number of bytes in a CSV file", end - start, 0)
-    too_long = pandas.errors.ParserWarning  # A row, whose further cells pandas would drop.
-    with _reporting(name, ValueError, too_long, advice=ADVICE), warnings.catch_warnings():
-        warnings.simplefilter("error", too_long)
-        frame = pandas.read_csv(
-            file,
-            index_col=False,
-            skip_blank_lines=False,  # They count among the lines.
-            skipinitialspace=True,
-            keep_default_na=False,  # "None" is a label.
-            na_values=[""],
-            low_memory=False,  # A column has one type throughout.
-        )
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", pandas.errors.ParserWarning)  # It would drop cells.
+            frame = pandas.read_csv(
+                file,
+                index_col=False,
+                nrows=LIMITS["The number of rows in a table"] + 1,
+                skip_blank_lines=False,  # They count among the lines.
+                skipinitialspace=True,
+                keep_default_na=False,  # "None" is a label.
+                na_values=[""],
+                low_memory=False,  # A column has one type throughout.
+            )
+    except (ValueError, pandas.errors.ParserWarning) as error:
+        is_warning = isinstance(error, Warning)
+        cause = "a row has more cells than the header" if is_warning else str(error).strip()
+        raise ValueError(f"{name} cannot be read: {cause}. {ADVICE}") from error
     _check_table(*frame.shape)
     frame.index += 2
     return Table(frame, is_csv=True)
@@ -175,7 +175,7 @@ def _hdf5(file: Any, name: object) -> Mapping[str, Any]:
         items: dict[str, Any] = {}
         root.visititems(items.__setitem__)
         arrays = {key: each for key, each in items.items() if isinstance(each, h5py.Dataset)}
-        wanted = {key: each for key, each in arrays.items() if field_of(key)}
+        wanted = {key: arrays[key] for key in fields_among(arrays)}
         if elsewhere := [key for key, each in wanted.items() if each.external or each.is_virtual]:
             raise ValueError(f"{name} keeps {elsewhere} in other files, which are not opened")
         _check_unpacked(sum(each.nbytes for each in wanted.values()))
