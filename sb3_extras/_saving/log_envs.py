@@ -27,8 +27,8 @@ def arguments_for(log: Log, policy: Any, supported: tuple[type, ...]) -> dict[st
     if "action_space" in log.inferred and not isinstance(log.action_space, supported):
         kinds = ", ".join(kind.__name__ for kind in supported)
         raise ValueError(
-            f"This class takes {kinds} actions, but {log.action_space} follows from the log, in "
-            "which integers are amounts. Give read_log an action_space, or use ACOff."
+            f"This class takes {kinds} actions, but {log.action_space} follows from the log: "
+            "texts are labels, and integers are amounts. Give read_log an action_space, or use ACOff."
         )
     is_dict = isinstance(log.observation_space, spaces.Dict)
     becomes_multi = is_dict and policy in ("MlpPolicy", "CnnPolicy")

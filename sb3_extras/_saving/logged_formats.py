@@ -27,8 +27,8 @@ def opened(source: Any) -> Any:
     """What a file or a Minari id holds. A data frame becomes a `Table`, and all else stays."""
     if isinstance(source, str | os.PathLike):
         return _by_name(source)
-    if isinstance(source, getattr(sys.modules.get("pandas"), "DataFrame", ())):
-        _check_table(*np.shape(source))
+    if (pandas := sys.modules.get("pandas")) and isinstance(source, pandas.DataFrame):
+        _check_table(*source.shape)
         return Table(source)
     if isinstance(source, np.lib.npyio.NpzFile):
         return _arrays_in(source)
