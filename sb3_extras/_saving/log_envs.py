@@ -28,7 +28,8 @@ def arguments_for(log: Log, policy: Any, supported: tuple[type, ...]) -> dict[st
         kinds = ", ".join(kind.__name__ for kind in supported)
         raise ValueError(
             f"This class takes {kinds} actions, but {log.action_space} follows from the log: "
-            "texts are labels, and integers are amounts. Give read_log an action_space, or use ACOff."
+            "texts are labels, and integers are amounts. Give read_log an action_space, or use "
+            "ACOff."
         )
     is_dict = isinstance(log.observation_space, spaces.Dict)
     becomes_multi = is_dict and policy in ("MlpPolicy", "CnnPolicy")
