@@ -16,6 +16,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from sb3_extras._acting.autoreset import Autoreset
 from sb3_extras._acting.flat_observations import VecFlatObservations
+from sb3_extras._acting.other_bounds import VecWithSpaces
 from sb3_extras._acting.sub_envs import call_each, has_sub_envs, layers_of, owner_of
 from sb3_extras._spaces.parts import leaves, taken_apart
 
@@ -28,6 +29,7 @@ _INDIFFERENT = (
     vec_env.VecCheckNan,
     vec_env.VecExtractDictObs,
     VecFlatObservations,
+    VecWithSpaces,
 )
 _SPACES = ("observation_space", "action_space")
 SAME_STEP_ADVICE = (

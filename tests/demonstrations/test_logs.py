@@ -6,6 +6,7 @@ import subprocess
 import sys
 import zipfile
 
+import gymnasium as gym
 import h5py
 import numpy as np
 import pandas as pd
@@ -322,6 +323,12 @@ def test_a_bound_that_the_log_has_rounded_up_never_reaches_the_env():
     model.set_env(env)
     model.learn(2)
     assert np.ravel(env.taken[-2:]).tolist() == [np.float32(np.pi)] * 2
+
+
+def test_a_vector_env_may_follow_the_log(tmp_path):
+    small(DelayedTD3, read_log(logged(gym.make("Pendulum-v1"), 12))).save(tmp_path / "model")
+    model = DelayedTD3.load(tmp_path / "model", gym.make_vec("Pendulum-v1", 2), backend="torch")
+    assert model.learn(14)._n_updates
 
 
 def test_an_env_that_does_not_fit_the_log_is_refused():
