@@ -38,6 +38,8 @@ _OF_METHODS = {
     "batch": "the replayed transitions, and the noise of this update.",
     "path": "a file's name, or a binary file object.",
     "callback": "one of SB3's callbacks, or a list of them.",
+    "device": "where the networks go.",
+    "seed": "for all random numbers. None leaves them as they are.",
     "progress_bar": "whether to show one.",
     "force_reset": "whether the next `learn` starts a new episode.",
     "observation": "one, or a batch of them.",

@@ -129,7 +129,7 @@ def convert_reward_moments(policy: nn.Module, state: dict[str, Any], prefix: str
     for name, module in policy.named_modules(prefix=prefix[:-1], remove_duplicate=False):
         if module is policy.reward_scale:
             state[f"{name}.unit"] = torch.tensor(unit)
-            state[f"{name}.n_transitions"] = torch.tensor(UNKNOWN)
+            state[f"{name}.n_transitions"] = torch.tensor(UNKNOWN, dtype=torch.float64)
 
 
 def fill_if_absent(scale: nn.Module, state: dict[str, Any], prefix: str) -> None:

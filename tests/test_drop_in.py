@@ -242,6 +242,23 @@ def test_a_schedule_set_on_a_live_model_holds_for_every_network(cls):
     assert weights(model.policy).equal(before)
 
 
+@every_class
+def test_the_first_policy_is_the_mlp(cls):
+    assert [*cls.policy_aliases] == [*SAC.policy_aliases]
+
+
+@every_class
+def test_a_state_dict_is_of_floats_and_ends_with_a_layer(cls):
+    policy = (
+        cls("MlpPolicy", "CartPole-v1" if cls is PERDQN else "Pendulum-v1", **SMALL)
+        .learn(30)
+        .policy
+    )
+    state = policy.state_dict()
+    assert [key for key, value in state.items() if not value.is_floating_point()] == []
+    assert [*state][-1] == [*dict(policy.named_parameters())][-1]
+
+
 def test_an_unsupported_space_raises_what_sb3_raises():
     with pytest.raises(AssertionError, match="Use ACOff, DelayedTD3 or OUDDPG"):
         PERDQN("MlpPolicy", gym.make("Pendulum-v1"))

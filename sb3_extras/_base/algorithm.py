@@ -558,7 +558,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         learning_starts: int = 0,
         log_interval: int | None = None,
     ) -> RolloutReturn:
-        """SB3's loop if a callback is to see it. Ours is shorter, and counts only real steps."""
+        # SB3's loop if a callback is to see it. Ours is shorter, and counts only real steps.
         collector, (frequency, unit) = self._collector, train_freq
         is_watched = type(callback) is not ConvertCallback or callback.callback is not None
         counts_steps = unit is TrainFrequencyUnit.STEP

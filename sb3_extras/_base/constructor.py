@@ -14,6 +14,8 @@ Constructor = TypeVar("Constructor", bound=Callable[..., None])
 # The model passes these itself.
 _SUPPLIED = {"self", "args", "kwargs", "observation_space", "action_space", "lr_schedule", "n_envs"}
 
+POLICY_NAMES = ("MlpPolicy", "CnnPolicy", "MultiInputPolicy")  # The first is the usual one.
+
 
 def constructor(
     keywords: type, *, fixed: dict[str, Any] | None = None, **own: Option | dict[str, Any]

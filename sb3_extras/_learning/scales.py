@@ -196,5 +196,5 @@ def _kept(optimizer: Optimizer, n_updates: int) -> float:
 def _fingerprint(policy: nn.Module, buffer: Any) -> list[float]:
     """Of a sample, since a script may call `learn` for a few steps at a time."""
     rewards = getattr(buffer, "rewards", np.zeros(0))[: buffer.size()][-_SAMPLE:]
-    weights = torch.cat([each.detach().ravel()[:_SAMPLE].cpu() for each in policy.parameters()])
-    return [zlib.crc32(weights.float().numpy().data), buffer.size(), return_range.sizes(rewards)[0]]
+    weights = [each.float().numpy(force=True).flat[:_SAMPLE] for each in policy.parameters()]
+    return [zlib.crc32(np.concatenate(weights).data), buffer.size(), return_range.sizes(rewards)[0]]

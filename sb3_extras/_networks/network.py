@@ -24,6 +24,7 @@ class Network(BaseModel):
     """Takes observations, and gives any values, in the env's units.
 
     It shares its policy's `normalizer` and `reward_scale`, so that its state dict is whole.
+    Every entry of that is a float, for scripts that average or perturb them all.
     """
 
     def extract_features(self, obs: PyTorchObs, features_extractor: Any) -> Tensor:
@@ -83,7 +84,7 @@ def prepare_inputs(network: BaseModel, normalizer: nn.Module | None, scales_fram
     if normalizer is not None:
         network.normalizer = normalizer
     if scales_frames:
-        network.register_buffer(SCALES_FRAMES, torch.tensor(True))
+        network.register_buffer(SCALES_FRAMES, torch.ones(()))
     differs = normalizer is not None or scales_frames or has_start(network.observation_space)
     if differs and type(network).extract_features is BaseModel.extract_features:
         vars(network)["extract_features"] = functools.partial(normalized_features, network)
@@ -103,12 +104,12 @@ def checksum(network: nn.Module) -> int:
     total = 0
     for parameter in network.parameters():
         total = zlib.crc32(parameter.detach().float().cpu().contiguous().numpy().data, total)
-    return total
+    return total % 2**24  # Which a float32 holds exactly.
 
 
 def mark_initial(network: BaseModel, is_random: bool) -> None:
     """:param is_random: False if it was built with weights that mean something."""
-    marker = torch.tensor(checksum(network) if is_random else -1)
+    marker = torch.tensor(checksum(network) if is_random else -1, dtype=torch.float32)
     network.register_buffer(_INITIAL, marker.to(network.device))
 
 

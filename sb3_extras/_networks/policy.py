@@ -107,7 +107,7 @@ class ExtrasPolicy(Predictor):
 
     @classmethod
     def load(cls, path: str, device: torch.device | str = "auto") -> Self:
-        """SB3's, but by way of the CPU: the statistics are float64, which MPS does not have."""
+        # SB3's, but by way of the CPU: the statistics are float64, which MPS does not have.
         saved = torch.load(path, map_location="cpu", weights_only=False)
         policy = cls(**_migrations.policy_arguments(saved["data"]))
         policy.load_state_dict(saved["state_dict"])
@@ -127,6 +127,9 @@ class ExtrasPolicy(Predictor):
             if "reward_scale" not in self._modules:
                 self.reward_scale = RewardScale()
             network.reward_scale = self.reward_scale
+        for owner in (self, network):  # As in SB3, a state dict ends with the last layer.
+            for name in [name for name, each in owner.named_children() if [*each.parameters()]]:
+                owner._modules[name] = owner._modules.pop(name)
         return network
 
     def _deployed(self) -> nn.Module:

@@ -30,7 +30,7 @@ class RewardScale(OnCpu):
         # Otherwise the unit is 1, and costs nothing. None until a model has said.
         self.is_in_use: bool | None = None
         self.register_buffer("unit", torch.ones(()))
-        self.register_buffer("n_transitions", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("n_transitions", torch.zeros((), dtype=torch.float64))
 
     def _save_to_state_dict(self, destination: dict[str, Any], *args: Any, **kwargs: Any) -> None:
         if self.is_in_use or self.n_transitions.item():  # Or the keys stay those of SB3's policy.

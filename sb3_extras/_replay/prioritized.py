@@ -35,6 +35,7 @@ class PrioritizedReplayBuffer(UniformReplayBuffer):
     :param buffer_size: how many transitions it holds, summed over the envs.
     :param device: where the sampled tensors go.
     :param n_envs: how many envs each `add` comes from.
+    :param optimize_memory_usage: whether consecutive transitions share an observation in memory.
     :param handle_timeout_termination: whether a time limit still bootstraps.
     """
 

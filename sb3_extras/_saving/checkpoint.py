@@ -59,6 +59,7 @@ class ResumableCheckpoint(BaseCallback):
     :param overwrite: whether to replace the checkpoint of another run. Otherwise that is an error.
     :param path: the folder, which is made if need be.
     :param save_freq: env steps between checkpoints.
+    :param verbose: whether to print a line for each.
     """
 
     def __init__(

@@ -17,7 +17,7 @@ from torch.nn import functional
 from typing_extensions import Unpack
 
 from sb3_extras._base.actor_critic import ActorCritic
-from sb3_extras._base.constructor import constructor
+from sb3_extras._base.constructor import POLICY_NAMES, constructor
 from sb3_extras._checks import Rate, check_number
 from sb3_extras._generators import global_generators_seeded
 from sb3_extras._glossary import documented
@@ -71,7 +71,7 @@ class ACOff(ActorCritic):
     Its arguments begin with those of SB3's `SAC`, in the same order.
     """
 
-    policy_aliases: ClassVar = {name: getattr(policies, name) for name in policies.__all__}
+    policy_aliases: ClassVar = {name: getattr(policies, name) for name in POLICY_NAMES}
     _presets: ClassVar = {"strong": strong}
     _file_name = "ACOff"
     _action_spaces = (

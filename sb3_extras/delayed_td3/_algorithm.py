@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from typing_extensions import Unpack
 
 from sb3_extras._base.actor_critic import POLICY_DELAY, ActorCritic, TwinOptions
-from sb3_extras._base.constructor import constructor
+from sb3_extras._base.constructor import POLICY_NAMES, constructor
 from sb3_extras._base.options import FLAG, Option, count, number
 from sb3_extras._checks import (
     Rate,
@@ -53,7 +53,7 @@ class DelayedTD3(ActorCritic):
     Its arguments begin with those of SB3's `TD3`, in the same order.
     """
 
-    policy_aliases: ClassVar = {name: getattr(policies, name) for name in policies.__all__}
+    policy_aliases: ClassVar = {name: getattr(policies, name) for name in POLICY_NAMES}
     _stock_policies: ClassVar = {getattr(td3, name): name for name in policy_aliases}
     _presets: ClassVar = {"strong": strong}
     _file_name = "DelayedTD3"

@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from typing_extensions import Unpack
 
 from sb3_extras._base.actor_critic import ActorCriticOptions
-from sb3_extras._base.constructor import constructor
+from sb3_extras._base.constructor import POLICY_NAMES, constructor
 from sb3_extras._base.options import Option, number
 from sb3_extras._checks import Rate
 from sb3_extras._glossary import documented
@@ -38,7 +38,7 @@ class OUDDPG(DelayedTD3):
     Its arguments begin with those of SB3's `DDPG`, in the same order.
     """
 
-    policy_aliases: ClassVar = {name: getattr(policies, name) for name in policies.__all__}
+    policy_aliases: ClassVar = {name: getattr(policies, name) for name in POLICY_NAMES}
     _presets: ClassVar = {"strong": strong}
     _file_name = "OUDDPG"
     _own_noise: ClassVar = {"memory": 1 - _THETA, "sigma": _SIGMA}

@@ -17,7 +17,7 @@ from typing_extensions import Unpack
 
 from sb3_extras._acting.exploration import epsilon_greedy
 from sb3_extras._base.algorithm import ExtrasAlgorithm
-from sb3_extras._base.constructor import constructor
+from sb3_extras._base.constructor import POLICY_NAMES, constructor
 from sb3_extras._base.options import FLAG, SHARE, Option, SharedOptions, clip, count, number
 from sb3_extras._checks import Clip, Rate, is_library_code
 from sb3_extras._glossary import documented
@@ -52,7 +52,7 @@ class PERDQN(ExtrasAlgorithm):
     Its arguments begin with those of SB3's `DQN`, in the same order.
     """
 
-    policy_aliases: ClassVar = {name: getattr(policies, name) for name in policies.__all__}
+    policy_aliases: ClassVar = {name: getattr(policies, name) for name in POLICY_NAMES}
     _stock_policies: ClassVar = {getattr(dqn, name): name for name in policy_aliases}
     _presets: ClassVar = {"strong": strong}
     _file_name = "PERDQN"

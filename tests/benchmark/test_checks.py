@@ -16,7 +16,7 @@ from sb3_extras._benchmark.runs.training import train
 from sb3_extras._input.errors import InputError
 
 LEARNING = load_suite("learning")
-FIRST_SEEDS = {run.name: run for run in LEARNING.runs if run.seed == 0}
+FIRST_SEEDS = {run.name: run for run in reversed(LEARNING.runs)}
 CHECKS = """
 seeds: 3
 evaluations: 1
