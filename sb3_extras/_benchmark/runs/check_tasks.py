@@ -1,4 +1,4 @@
-"""The envs and the small CNN of the `learning` suite. Importing this registers the envs."""
+"""The envs and the small CNN of the `learning` suite. Importing this registers all checks' envs."""
 
 import importlib
 from typing import Any
@@ -67,3 +67,14 @@ gym.register("sb3_extras/TenOfFive-v0", f"{__name__}:TenOfFive")
 gym.register(
     "sb3_extras/MinAtarBreakout-v0", f"{__name__}:minatar_breakout", max_episode_steps=1000
 )
+
+_OPERATIONS = f"{__package__}.operations"
+gym.register("sb3_extras/Stock-v0", f"{_OPERATIONS}:Stock", max_episode_steps=91)
+gym.register(
+    "sb3_extras/StockDiscrete-v0",
+    f"{_OPERATIONS}:Stock",
+    max_episode_steps=91,
+    kwargs={"is_discrete": True},
+)
+gym.register("sb3_extras/Battery-v0", f"{_OPERATIONS}:Battery", max_episode_steps=168)
+gym.register("sb3_extras/Tank-v0", f"{_OPERATIONS}:Tank", max_episode_steps=200)
