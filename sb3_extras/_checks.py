@@ -16,7 +16,7 @@ import numpy as np
 import stable_baselines3
 import torch
 from stable_baselines3.common.type_aliases import Schedule
-from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
+from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule, LinearSchedule
 from torch.utils._pytree import tree_map
 
 Rate = float | str | Schedule
@@ -157,6 +157,10 @@ def schedule_of(name: str, rate: Rate) -> Schedule:
         raise ValueError(f"{name} must be like 1e-3 or lin_1e-3, not {rate!r}") from None
     check_number(name, start)
     return FloatSchedule(LinearSchedule(start, 0.0, 1.0) if rate.startswith("lin_") else start)
+
+
+def is_constant(schedule: Schedule) -> bool:
+    return type(schedule) is FloatSchedule and type(schedule.value_schedule) is ConstantSchedule
 
 
 def check_clip(name: str, clip: Clip, parts: Collection[str]) -> None:

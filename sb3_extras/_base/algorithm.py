@@ -28,6 +28,7 @@ from stable_baselines3.common.type_aliases import (
     GymEnv,
     MaybeCallback,
     RolloutReturn,
+    Schedule,
     TrainFreq,
     TrainFrequencyUnit,
 )
@@ -436,6 +437,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
                 yield
         finally:
             self._lookout.is_quiet = False
+            self._lookout.look_next_time()
         with lock_of(self.policy):
             self._refresh_backend()  # What a callback changed last is no fault of recorded code.
             self._learner.backend.finish()
@@ -650,6 +652,13 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
                 self.dump_logs()
         return len(ended)
 
+    def _is_warming_up(self, learning_starts: int) -> bool:
+        if (findings := self._lookout.findings).is_warmed_up:
+            return False
+        goes_on = self.num_timesteps < self._warm_up_end(learning_starts)
+        findings.is_warmed_up = not goes_on and self._learner.outcomes.differ  # Or it may resume.
+        return goes_on
+
     def _warm_up_end(self, learning_starts: int) -> float:
         """The step at which random actions end, as far as is known now."""
         if not self._has_auto_warm_up(learning_starts):
@@ -685,7 +694,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
             note_masks(self.policy, actions.check_playable(masks))
         if overrides.choosing and (option := self._needs_own_acting()):
             raise ValueError(f"{option} has no effect if the policy overrides how it chooses")
-        if at_random := self.num_timesteps < self._warm_up_end(learning_starts):
+        if at_random := self._is_warming_up(learning_starts):
             if overrides.sample:
                 chosen = self._sampled_by_space(self.n_envs, masks)
             else:
@@ -731,13 +740,15 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
             raise ValueError("`predict` chose an action that the mask forbids")
         return flat
 
-    @locked
     def _infer(
         self, network: nn.Module, function: Callable[..., Tensor], *inputs: Any
     ) -> np.ndarray:
         """`function(network, *inputs)` on arrays, in evaluation mode."""
-        seed = self._generator, self.num_timesteps
-        return self._predictions.infer(network, function, inputs, self.device, seed)
+        if (result := self._predictions.acting.repeat(inputs)) is not None:
+            return result
+        with lock_of(self.policy):
+            seed = self._generator, self.num_timesteps
+            return self._predictions.infer(network, function, inputs, self.device, seed)
 
     def _recalled(self, observations: Any) -> Any:
         """The envs' observations as the networks take them."""
@@ -837,12 +848,13 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
             self._users_train.reach_ours()
         if gradient_steps <= 0 or self._awaits_episode():
             return None
-        optimizers = [*self._optimizers().values()]
-        self._update_learning_rate(optimizers if len(optimizers) > 1 else optimizers[0])
-        self._look_for_changes()
-        has_rate = any(each.param_groups[0]["lr"] for each in optimizers)
-        rule, source, size = self._rule(has_rate), self._source(), batch_size or self.batch_size
-        record = self.logger.record
+        record, size = self.logger.record, batch_size or self.batch_size
+        if (burst := self._lookout.findings.burst) is None:
+            rule, source = self._begin_burst()
+        else:
+            rule, source, rates = burst
+            for name, rate in rates:
+                record(name, rate)
         for name, value in self._learner.prepare(source.buffer, self._current_progress_remaining):
             record(name, value)
         if gradient_steps == 1:
@@ -854,6 +866,22 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         for name, value in metrics:
             record(name, value)
         return self._diagnose() if self._diagnostics.is_due(self._n_updates) else None
+
+    def _begin_burst(self) -> tuple[Rule, Source]:
+        """Sets the rates. If they are constant, that holds until the next look."""
+        optimizers = [*self._optimizers().values()]
+        self._update_learning_rate(optimizers if len(optimizers) > 1 else optimizers[0])
+        self._look_for_changes()
+        has_rate = any(each.param_groups[0]["lr"] for each in optimizers)
+        rule, source, schedules = self._rule(has_rate), self._source(), self._schedules()
+        if self._lookout.is_quiet and not self.learning_rate_decay:
+            if all(map(checks.is_constant, schedules.values())):
+                rates = [(f"train/{name}", each(1)) for name, each in schedules.items()]
+                self._lookout.findings.burst = rule, source, rates
+        return rule, source
+
+    def _schedules(self) -> dict[str, Schedule]:
+        return {"learning_rate": self.lr_schedule, **self._settings.schedules}
 
     def _train_once(self, rule: Rule, source: Source, batch_size: int) -> Logged:
         self._n_updates += 1
@@ -867,7 +895,8 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
 
     def _rule(self, has_rate: bool = True) -> Rule:
         functions = self._update, self._draw_noise, self._phase, self._frozen, self._job
-        return Rule(self.policy, *functions, self._critics_optimizer, self.device, has_rate)
+        rest = self._critics_optimizer, self.device, lock_of(self.policy), has_rate
+        return Rule(self.policy, *functions, *rest)
 
     def _source(self) -> Source:
         return Source(self.replay_buffer, self._vec_normalize_env, self._generator)
@@ -910,15 +939,13 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         if optimizers is None:
             optimizers = [*self._optimizers().values()]
         progress, slowing = self._current_progress_remaining, self._learner.slowing(self._n_updates)
-        rate, further = self.lr_schedule(progress) / slowing, {}
-        self.logger.record("train/learning_rate", rate)
-        for name, schedule in self._settings.schedules.items():
-            further[name] = schedule(progress) / slowing
-            self.logger.record(f"train/{name}", further[name])
+        rates = {name: each(progress) / slowing for name, each in self._schedules().items()}
+        for name, rate in rates.items():
+            self.logger.record(f"train/{name}", rate)
         for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
-            usual = further.get(self._rate_of(optimizer), rate) if further else rate
+            usual = rates[self._rate_of(optimizer) if len(rates) > 1 else "learning_rate"]
             for group in optimizer.param_groups:
-                group["lr"] = further.get(group.get("rate_argument", ""), usual)
+                group["lr"] = rates.get(group.get("rate_argument", ""), usual)
 
     def _step(self, name: str, loss: Tensor) -> None:
         """For `_update`: one step of the optimizer of this name."""

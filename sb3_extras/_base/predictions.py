@@ -38,10 +38,7 @@ class Predictions:
     ) -> None:
         self._actions, self._settings, self._updates = actions, settings, updates
         self.backend = Backend(name, announces=False)  # Of collecting.
-        self._inference, self._reader = (
-            Inference(self.backend),
-            ObservationReader(observation_space),
-        )
+        self.acting, self._reader = Inference(self.backend), ObservationReader(observation_space)
         self._recalls = Inference(Backend(name, announces=False))  # Of a memory, in collecting.
         self._single_recall = Inference(Backend("predict", announces=False))
         # By whether there is noise, and whether there are masks.
@@ -67,7 +64,7 @@ class Predictions:
     ) -> np.ndarray:
         """`function(network, *inputs)` on arrays, in evaluation mode."""
         updates, backend = self._updates, self._settings["backend"]
-        inference = inference or self._inference
+        inference = inference or self.acting
         if not updates.has_modes or (updates.is_fused and not updates.users_code):
             return inference.run(backend, network, function, device, inputs)
         with torch_seeded_from(*seed):  # The user's layers may draw.

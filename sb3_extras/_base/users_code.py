@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable
+from dataclasses import dataclass
 from operator import attrgetter
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -34,6 +35,14 @@ class Overrides(NamedTuple):
     loop: bool  # SB3's `collect_rollouts`.
 
 
+@dataclass
+class Findings:
+    """What holds until the next look, and so need not be worked out at each step."""
+
+    is_warmed_up: bool = False
+    burst: tuple[Any, Any, list[tuple[str, float]]] | None = None  # A rule, a source and the rates.
+
+
 class Lookout:
     """Tells when to look for changes, and what was found."""
 
@@ -41,7 +50,7 @@ class Lookout:
 
     def __init__(self) -> None:
         self.is_quiet = False  # Whether none of the user's code runs between two steps.
-        self._steps_to_look = 0
+        self._steps_to_look, self.findings = 0, Findings()
         self._seen: object = None
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -51,14 +60,16 @@ class Lookout:
         """In a quiet run only now and then, for what an env or another thread has changed."""
         if self.is_quiet and self._steps_to_look > 0:
             return False
-        self._steps_to_look = _STEPS_BETWEEN_LOOKS if self.is_quiet else 0
+        self._steps_to_look, self.findings = _STEPS_BETWEEN_LOOKS * self.is_quiet, Findings()
         return True
 
     def count_step(self) -> None:
         self._steps_to_look -= 1
+        if not self._steps_to_look:
+            self.look_next_time()
 
     def look_next_time(self) -> None:
-        self._steps_to_look = 0
+        self._steps_to_look, self.findings = 0, Findings()
 
     def find(
         self, has_own_predict: bool, loop: Any, policy: Any, space: Any, others: list[Any]

@@ -64,9 +64,13 @@ def copy(job: Copy, share: int, shares: int) -> int:
         for row in range(job.rows):
             source = at(sources, row * job.source_row_step)
             target = at(targets, row * job.target_row_step)
-            if job.source_step == 1 and job.target_step == 1:  # This one vectorises.
+            if job.source_step == 1 and job.target_step == 1:  # These two vectorise.
                 for column in range(job.columns):
                     _put(target, column, source[column])
+            elif job.source_step == 0 and job.target_step == 1:
+                value = source[0]
+                for column in range(job.columns):
+                    _put(target, column, value)
             else:
                 for column in range(job.columns):
                     _put(target, column * job.target_step, source[column * job.source_step])
@@ -129,19 +133,24 @@ class Indexed(Struct):
 
 def move_by_index(job: Indexed, share: int, shares: int) -> int:
     """Stops at an index that is out of range."""
-    position = 0
+    inner, length, count, largest = job.inner, job.length, job.count, np.uint64(0)
+    for position in range(job.outer * count * inner):
+        largest = max(largest, np.uint64(job.index[position]))  # type: ignore[index]
+    if largest >= np.uint64(length):
+        return STOP
     for outer in range(job.outer):
-        for _ in range(job.count):
-            for inner in range(job.inner):
-                index = job.index[position]  # type: ignore[index]
-                if index < 0 or index >= job.length:
-                    return STOP
-                place = (outer * job.length + index) * job.inner + inner
+        for lane in range(inner):
+            table, first = (
+                at(job.table, outer * length * inner + lane),
+                outer * count * inner + lane,
+            )
+            for i in range(count):
+                position = first + i * inner
+                place = job.index[position] * inner  # type: ignore[index]
                 if job.mode == GATHER:
-                    job.values[position] = job.table[place]
+                    job.values[position] = table[place]
                 elif job.mode == SCATTER:
-                    job.table[place] = job.values[position]
+                    table[place] = job.values[position]
                 else:
-                    job.table[place] += job.values[position]
-                position += 1
+                    table[place] += job.values[position]
     return GO_ON

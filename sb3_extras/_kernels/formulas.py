@@ -36,6 +36,14 @@ def _sign(x: Vector) -> Vector:
     return where(x > 0, 1, where(x < 0, -1, 0))
 
 
+def _maximum(a: Vector, b: Vector) -> Vector:
+    return where((a > b) | a.differs(a), a, b)
+
+
+def _minimum(a: Vector, b: Vector) -> Vector:
+    return where((a < b) | a.differs(a), a, b)
+
+
 def _clamp(x: Vector, low: Vector | float, high: Vector | float) -> Vector:
     return at_most(at_least(x, low), high)
 
@@ -80,8 +88,9 @@ FORMULAS: Formulas = ARITHMETIC | {
     "sign": _sign,
     "floor": lambda x: x.call("floor"),
     "ceil": lambda x: x.call("ceil"),
-    "maximum": lambda a, b: where((a > b) | a.differs(a), a, b),
-    "minimum": lambda a, b: where((a < b) | a.differs(a), a, b),
+    "maximum": _maximum,
+    "minimum": _minimum,
+    "between": lambda x, low, high: _minimum(_maximum(x, low), high),
     "clamp": lambda x, low, high: _clamp(x, low, high),
     "where": lambda condition, a, b: where(condition.differs(0), a, b),
     "lerp": lambda a, b, w: where(abs(w) < 0.5, a + w * (b - a), b - (b - a) * (1 - w)),

@@ -13,7 +13,7 @@ from sb3_extras._kernels.vector_math import at_least, exp, log, on_lanes
 
 SHORTEST_ROW = 32  # No less than `WIDTH`.
 
-_zeros = lanes.zeros_of(WIDTH)
+_zeros, _row_room = lanes.zeros_of(WIDTH), lanes.on_stack(types.float32, WIDTH)
 
 
 class Softmax(Struct):
@@ -24,8 +24,9 @@ class Softmax(Struct):
     takes_log: bool
 
 
-_larger, _minus, _over = map(on_lanes, (at_least, lambda a, b: a - b, lambda a, b: a / b))
-_exp_of_gap, _minus_log = on_lanes(lambda a, b: exp(a - b)), on_lanes(lambda a, b: a - log(b))
+_larger, _log, _reciprocal = map(on_lanes, (at_least, log, lambda a: 1 / a))
+_times, _less_both = on_lanes(lambda a, b: a * b), on_lanes(lambda a, b, c: a - b - c)
+_exp_of_gap = on_lanes(lambda a, b: exp(a - b))
 
 
 @lanes.operation(types.float32)
@@ -36,24 +37,34 @@ def _largest(builder: Any, values: Any) -> Any:
 
 
 def softmax(job: Softmax, share: int, shares: int) -> int:
-    zeros, width = _zeros(), job.width
-    for i in range(job.rows * share // shares, job.rows * (share + 1) // shares):
-        values, out = at(job.source, i * width), at(job.out, i * width)
-        top, sums = load(zeros, at(values, width - WIDTH)), zeros
-        for j in range(0, width - WIDTH, WIDTH):
-            top = _larger(top, load(zeros, at(values, j)))
-        top = repeat(zeros, _largest(top))
-        for j in range(0, width, WIDTH):
-            powers = _exp_of_gap(load_up_to(zeros, at(values, j), width - j), top)
-            store_up_to(at(out, j), powers, width - j)
-            sums = lanes.add(sums, lanes.keep_first(powers, width - j))
-        total = repeat(zeros, lanes.total_of(sums))
-        for j in range(0, width, WIDTH):
-            if job.takes_log:
-                results = _minus_log(
-                    _minus(load_up_to(zeros, at(values, j), width - j), top), total
-                )
-            else:
-                results = _over(load_up_to(zeros, at(out, j), width - j), total)
-            store_up_to(at(out, j), results, width - j)
+    """Each stage goes through several rows, since within a row all waits for one maximum or sum."""
+    zeros, width, tops, totals = _zeros(), job.width, _row_room(), _row_room()
+    stop = job.rows * (share + 1) // shares
+    for first in range(job.rows * share // shares, stop, WIDTH):
+        count = min(WIDTH, stop - first)
+        for i in range(count):
+            values = at(job.source, (first + i) * width)
+            top = load(zeros, at(values, width - WIDTH))
+            for j in range(0, width - WIDTH, WIDTH):
+                top = _larger(top, load(zeros, at(values, j)))
+            tops[i] = _largest(top)
+        for i in range(count):
+            values, out = at(job.source, (first + i) * width), at(job.out, (first + i) * width)
+            top, sums = repeat(zeros, tops[i]), zeros
+            for j in range(0, width, WIDTH):
+                powers = _exp_of_gap(load_up_to(zeros, at(values, j), width - j), top)
+                store_up_to(at(out, j), powers, width - j)
+                sums = lanes.add(sums, lanes.keep_first(powers, width - j))
+            totals[i] = lanes.total_of(sums)
+        sums = load_up_to(zeros, totals, count)
+        lanes.store(totals, _log(sums) if job.takes_log else _reciprocal(sums))
+        for i in range(count):
+            values, out = at(job.source, (first + i) * width), at(job.out, (first + i) * width)
+            top, total = repeat(zeros, tops[i]), repeat(zeros, totals[i])
+            for j in range(0, width, WIDTH):
+                if job.takes_log:
+                    results = _less_both(load_up_to(zeros, at(values, j), width - j), top, total)
+                else:
+                    results = _times(load_up_to(zeros, at(out, j), width - j), total)
+                store_up_to(at(out, j), results, width - j)
     return GO_ON

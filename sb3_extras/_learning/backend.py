@@ -81,6 +81,7 @@ class Backend:
         self._job = Job("torch", nn.Module(), [], [], {})
         self.is_fused = False
         self._tapes: dict[Hashable, _Recorded] = {}
+        self._settled: dict[Hashable, Tape] = {}  # Those that have run since the last look.
         self._gradients: dict[Any, Any] = {}
         self._modules: list[nn.Module] = []
         self.users_code: str | None = None
@@ -111,11 +112,11 @@ class Backend:
         return self.is_fused
 
     def look_again(self) -> None:
-        self._must_look = True
+        self._must_look, self._settled = True, {}
 
     def _choose(self, job: Job) -> None:
         self._job, self._guard, self.is_fused = job, None, False
-        self._tapes, self._gradients, self.steps = {}, {}, Steps()
+        self._tapes, self._settled, self._gradients, self.steps = {}, {}, {}, Steps()
         layers = [*{module: None for each in job.networks for module in each.modules()}]
         self._modules = layers if job.root in layers else [job.root, *layers]
         self.users_code = support.users_code(layers, job.methods)
@@ -148,7 +149,7 @@ class Backend:
         self._guard = TapeGuard(self._modules, optimizers, by_kernel)
 
     def forget_tapes(self) -> None:
-        self._tapes = {}
+        self._tapes, self._settled = {}, {}
 
     def replace_inputs(self, pairs: list[tuple[Tensor, Tensor]]) -> None:
         """See `Tape.replace_inputs`. A check of the user's code would record the old ones."""
@@ -240,15 +241,29 @@ class Backend:
         is_due = recorded.replays % _REPLAYS_BETWEEN_CHECKS == _FIRST_CHECK
         if is_due and recorded.fingerprint is not None:
             self._check(recorded)
-        if tape.useful_threads < _LEAST_USEFUL_THREADS or (threads := torch.get_num_threads()) == 1:
-            tape.replay()
-        else:
-            start = time.perf_counter()
-            tape.replay(threads if self.pacer.parallel else 1)
-            self.pacer.record(time.perf_counter() - start)
+        self._paced(tape, tape.replay)
         if tape.is_timed and tape.timed_replays >= _TIMED_REPLAYS:
             self._print(key, tape)
+        if not (self.has_modes or tape.is_timed):
+            self._settled[key] = tape
         return tape.outputs
+
+    def settled(self, key: Hashable) -> Tape | None:
+        """The tape, if nothing can have changed since `run` replayed it. `repeat` then suffices."""
+        tape, guard = self._settled.get(key), self._guard
+        return None if tape is None or guard is None or guard.has_moved() else tape
+
+    def repeat(self, tape: Tape) -> list[np.ndarray]:
+        self._paced(tape, tape.repeat)
+        return tape.outputs
+
+    def _paced(self, tape: Tape, replay: Callable[[int], None]) -> None:
+        if tape.useful_threads < _LEAST_USEFUL_THREADS or (threads := torch.get_num_threads()) == 1:
+            replay(1)
+        else:
+            start = time.perf_counter()
+            replay(threads if self.pacer.parallel else 1)
+            self.pacer.record(time.perf_counter() - start)
 
     def _print(self, key: Hashable, tape: Tape) -> None:
         tape.is_timed = False

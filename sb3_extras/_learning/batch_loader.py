@@ -43,8 +43,8 @@ class BatchLoader:
         return BatchLoader, (self._actions, self.gives_masks, self.span)
 
     def look_again(self) -> None:
-        """The user's code may have replaced a method that the reader stands in for."""
-        if self._reader is not None and not self._reader.has_same_methods():
+        """The user's code may have replaced an array, or a method that the reader stands in for."""
+        if self._reader is not None and not self._reader.is_current():
             self._reader = None
 
     def draw(

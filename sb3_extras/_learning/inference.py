@@ -65,6 +65,13 @@ class Inference:
         tensors = map_fields(lambda values: torch.tensor(values, device=device), inputs)
         return self._evaluate(function, network, tensors)[0].cpu().numpy()
 
+    def repeat(self, inputs: Sequence[Any]) -> np.ndarray | None:
+        """The last `run` on other inputs, or None if anything else may have changed."""
+        tape = self.backend.settled(_KEY)
+        if tape is None or not all(map(_fill, self._inputs, inputs)):
+            return None
+        return self.backend.repeat(tape)[0].copy()
+
     def _evaluate(
         self, function: Callable[..., Tensor], network: nn.Module, inputs: list[Any]
     ) -> list[Tensor]:

@@ -24,7 +24,6 @@ from sb3_extras._learning.randomness import torch_seeded_from
 from sb3_extras._learning.recall import recalled
 from sb3_extras._learning.scales import Replay, Scales, is_trained
 from sb3_extras._learning.updater import Logged, Metrics, Outcome, Phase, Update, Updater
-from sb3_extras._networks.layers import lock_of
 from sb3_extras._networks.memory import steps_of
 from sb3_extras._networks.normalizer import RunningMoments, Undo
 from sb3_extras._networks.norms import lengths_kept, normed_weights
@@ -53,6 +52,7 @@ class Rule(NamedTuple):
     job: Callable[[], Job]
     critics_optimizer: Callable[[], Optimizer]
     device: torch.device
+    lock: Any  # The policy's.
     has_rate: bool = True  # Whether any optimizer moves its weights.
 
 
@@ -153,25 +153,21 @@ class Learner:
 
     def update(self, rule: Rule, source: Source, batch_size: int, number: int) -> Logged:
         """If the update itself fails, the scales are left as they were."""
-        policy, backend = rule.policy, self.backend
-        with lock_of(policy):  # Between two updates, another thread may predict.
-            if self._may_be_changed and isinstance(policy, ExtrasPolicy):
-                self._restart_average(policy)
-            if not self.refresh_backend(rule) and backend.has_modes:
-                policy.set_training_mode(True)
+        policy, phase = rule.policy, rule.phase(number)
+        with rule.lock:  # Between two updates, another thread may predict.
+            if (tape := self._updater.settled(phase)) is None:
+                self._get_ready(rule)
             batch = self._draw(self.loader, rule, source, batch_size)
             if batch.action_masks is not None:
                 note_masks(policy, batch.action_masks)
             self._see_outcomes(batch, source.buffer)
-            undo = [] if self._is_frozen(rule) else self._fit_scales(rule, source, batch, number)
-            if undo and self.scales.has_trained_weights and getattr(policy, "averaged", False):
-                policy._note_own_step()  # A fit moves the average's layers too.
+            is_frozen = not rule.has_rate and is_trained(policy)  # It could not follow a scale.
+            undo = [] if is_frozen else self._fit_scales(rule, source, batch, number)
             try:
-                if backend.has_modes:
-                    with torch_seeded_from(source.generator, number):
-                        outcome = self._run(rule, batch, rule.phase(number), source.generator)
-                else:
-                    outcome = self._run(rule, batch, rule.phase(number), source.generator)
+                outcome = tape and self._updater.repeat(tape, batch, phase)
+                if outcome is None:
+                    with self._seeded(source.generator, number):
+                        outcome = self._run(rule, batch, phase, source.generator)
             except Exception:
                 for take_back in undo:
                     take_back()
@@ -179,6 +175,18 @@ class Learner:
         self._errors, metrics = outcome
         self.loader.report_errors(source.buffer, self._errors)
         return metrics
+
+    def _get_ready(self, rule: Rule) -> None:
+        if self._may_be_changed and isinstance(rule.policy, ExtrasPolicy):
+            self._restart_average(rule.policy)
+        if not self.refresh_backend(rule) and self.backend.has_modes:
+            rule.policy.set_training_mode(True)
+        self.scales.forget_fitters()
+
+    def _seeded(self, generator: np.random.Generator, number: int) -> Any:
+        """The user's layers may draw from torch's generator."""
+        has_modes = self.backend.has_modes
+        return torch_seeded_from(generator, number) if has_modes else contextlib.nullcontext()
 
     def _draw(self, loader: BatchLoader, rule: Rule, source: Source, size: int) -> Batch:
         loader.draw(source.buffer, size, source.env, self._settings["gamma"], source.generator)
@@ -202,17 +210,16 @@ class Learner:
         """Whether neither the rewards nor weights from elsewhere tell one action from another."""
         return self.outcomes.are_alike and not self.scales.has_trained_weights
 
-    @staticmethod
-    def _is_frozen(rule: Rule) -> bool:
-        """At a rate of 0, trained networks could not follow a scale, and have no need of one."""
-        return not rule.has_rate and is_trained(rule.policy)
-
     def _fit_scales(self, rule: Rule, source: Source, batch: Batch, number: int) -> Undo:
-        undo = self.fit_observations(rule, source, batch.observations)
-        if self.scales.fits_values:
+        scales, policy = self.scales, rule.policy
+        if (undo := scales.fit_again(batch.observations)) is None:
+            undo = self.fit_observations(rule, source, batch.observations)
+        if scales.fits_values:
             per_step = self.loader.rewards_per_step(source.buffer)
-            if self.scales.are_values_due(per_step, source.buffer, number - 1):
-                return self.fit_values(rule, source, batch) + undo
+            if scales.are_values_due(per_step, source.buffer, number - 1):
+                undo = self.fit_values(rule, source, batch) + undo
+        if undo and scales.has_trained_weights and getattr(policy, "averaged", False):
+            policy._note_own_step()  # A fit moves the average's layers too.
         return undo
 
     def fit_observations(self, rule: Rule, source: Source, observations: Any) -> Undo:
@@ -306,8 +313,10 @@ class Learner:
 
     def run_recorded(self, rule: Rule, name: str, function: Callable[[], None]) -> None:
         """For a step beside the update that reads and writes the networks alone."""
-        with lock_of(rule.policy):
-            if not self.refresh_backend(rule) or self.backend.run(name, function) is None:
+        with rule.lock:
+            if tape := self.backend.settled(name):
+                self.backend.repeat(tape)
+            elif not self.refresh_backend(rule) or self.backend.run(name, function) is None:
                 self.backend.end_any_rehearsal()
                 function()
 

@@ -17,6 +17,7 @@ from sb3_extras._learning import observation_scale, stored_rewards
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.recall import for_reading
 from sb3_extras._learning.value_scale import ValueScale
+from sb3_extras._networks.fitting import Fitter
 from sb3_extras._networks.layers import submodule
 from sb3_extras._networks.network import is_initial, networks_of
 from sb3_extras._networks.normalizer import Undo
@@ -40,6 +41,21 @@ class Replay(NamedTuple):
     gamma: float
 
 
+class _Fitting:
+    """:param pairs: each normalised part's fitter, and a view of its values."""
+
+    def __init__(
+        self, observations: Any, pairs: list[tuple[Fitter, np.ndarray]], horizon: float
+    ) -> None:
+        self.observations, self._pairs, self._horizon = observations, pairs, horizon
+        self._undo = [fitter.undo for fitter, _ in pairs]
+
+    def fit(self) -> Undo:
+        for fitter, values in self._pairs:
+            fitter.fit(values, self._horizon)
+        return self._undo
+
+
 class Scales:
     """:param state: plain values that a model's file keeps. They are changed in place."""
 
@@ -55,12 +71,12 @@ class Scales:
         state.update(new | state)
         self._state = state
         self._is_reviewed = False
-        self._viewed: tuple[Any, Any] = None, None
+        self._fitting: _Fitting | None = None
         self.fits_values = False  # Whether the policy has a unit in use, or atoms.
         self._reads_batches: tuple[Any, bool] = (None, False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_viewed": (None, None)}  # A copy of a view is none.
+        return vars(self) | {"_fitting": None}  # A copy of a view is none.
 
     @property
     def has_trained_weights(self) -> bool:
@@ -107,15 +123,14 @@ class Scales:
             return []
         horizon = max(buffer.buffer_size / 4, _SHORTEST_HORIZON)
         if not state["preserves"]:
-            if observations is not self._viewed[0]:  # A batch stays in place from update to update.
-                parts = by_key(observations).items()
-                is_on_cpu = all(each.is_cpu for _, each in parts)
-                self._viewed = (
-                    is_on_cpu and observations,
-                    {k: v.numpy(force=True) for k, v in parts},
-                )
-            views, fitted = self._viewed[1], submodule(policy, "normalizer").by_key.items()
-            return [undo for key, each in fitted for undo in each.update(views[key], horizon)]
+            parts, fitted = by_key(observations), submodule(policy, "normalizer").by_key
+            pairs = [
+                (each.fitter(len(parts[key])), parts[key].numpy(force=True))
+                for key, each in fitted.items()
+            ]
+            fitting = _Fitting(observations, pairs, horizon)
+            self._fitting = fitting if all(each.is_cpu for each in parts.values()) else None
+            return fitting.fit()
         if (wait := state["updates_to_fit"]) > 0:
             state["updates_to_fit"] -= 1
             return [lambda: state.update(updates_to_fit=wait)]
@@ -124,6 +139,15 @@ class Scales:
         pace = 1 - _kept(optimizer(), observation_scale.UPDATES_PER_FIT)
         observation_scale.fit_preserving(policy, observations, horizon, pace)
         return undo
+
+    def fit_again(self, observations: Any) -> Undo | None:
+        """`fit_observations` without its checks, if they lie where the last ones did."""
+        fitting = self._fitting
+        return fitting.fit() if fitting and observations is fitting.observations else None
+
+    def forget_fitters(self) -> None:
+        """For when the policy may have changed."""
+        self._fitting = None
 
     def are_values_due(self, per_step: np.ndarray, buffer: Any, n_updates: int) -> bool:
         """Now and then, and before an update on a reward far beyond all that were surveyed.

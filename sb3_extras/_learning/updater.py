@@ -13,6 +13,7 @@ from sb3_extras._learning.backend import Backend
 from sb3_extras._learning.batch import Batch, map_fields
 from sb3_extras._learning.randomness import OwnDropout
 from sb3_extras._spaces import by_key
+from sb3_extras._tape.tape import Tape
 
 
 class Phase(enum.Flag):
@@ -22,6 +23,8 @@ class Phase(enum.Flag):
     ACTOR = enum.auto()
     TARGET = enum.auto()
     WHOLE = ACTOR | TARGET
+
+    __hash__ = object.__hash__  # An enum's own is written in Python.
 
 
 _TAPE_NAMES = {
@@ -99,6 +102,14 @@ class Updater:
         if batch is not self._batch:
             self._follow(batch)
         outputs = backend.run(key, functools.partial(self._call, update, batch, phase, generator))
-        if outputs is None:
-            return None
-        return outputs[0], zip(self._metric_names[phase], outputs[1].tolist(), strict=True)
+        return None if outputs is None else self._outcome(phase, *outputs)
+
+    def settled(self, phase: Phase) -> Tape | None:
+        return self._backend.settled(_TAPE_NAMES[phase])
+
+    def repeat(self, tape: Tape, batch: Batch, phase: Phase) -> Outcome | None:
+        """None if the batch lies elsewhere now."""
+        return self._outcome(phase, *self._backend.repeat(tape)) if batch is self._batch else None
+
+    def _outcome(self, phase: Phase, errors: np.ndarray, metrics: np.ndarray) -> Outcome:
+        return errors, zip(self._metric_names[phase], metrics.tolist(), strict=True)

@@ -65,14 +65,17 @@ class RunningMoments(OnCpu):
         tensors = self.mean, self.variance, self.count, self.low, self.high
         return Statistics(*(each.numpy() for each in tensors))
 
+    def fitter(self, batch_size: int) -> Fitter:
+        """It serves for as long as the buffers stay where they are."""
+        tensors: Any = self._buffers.values()
+        basis = batch_size, *map(torch.Tensor.data_ptr, tensors)
+        if basis != self._fitting[0]:
+            vars(self)["_fitting"] = basis, Fitter(batch_size, self.statistics())
+        return self._fitting[1]
+
     def update(self, values: np.ndarray, horizon: float = math.inf) -> Undo:
         """Fit them to one more batch."""
-        tensors: Any = self._buffers.values()
-        basis = len(values), *map(torch.Tensor.data_ptr, tensors)
-        if basis != self._fitting[0]:
-            vars(self)["_fitting"] = basis, Fitter(len(values), self.statistics())
-        fitter = self._fitting[1]
-        fitter.fit(values, horizon)
+        (fitter := self.fitter(len(values))).fit(values, horizon)
         return [fitter.undo]
 
     def __getstate__(self) -> dict[str, Any]:

@@ -77,6 +77,7 @@ class Reader:
         actions: ActionFormat,
     ) -> None:
         self._buffer, self._env, self._methods_of = buffer, env, _methods_of[type(buffer)]
+        self._ring = buffer.current_ring()
         self._basis, self._methods = self._look(size, env), self._methods_in_use()
         windows = self.windows = Windows.of_size(size)
         self._copies: list[Rows] = []
@@ -97,13 +98,13 @@ class Reader:
             self._prioritize = bind(prioritize, buffer.ring, windows.indices, self._errors)
 
     def _look(self, size: int, env: VecNormalize | None) -> tuple[Any, ...]:
-        return size, env, env and env.norm_obs, self._buffer.current_ring()
+        return size, env, env and env.norm_obs, self._buffer.ring
 
     def _methods_in_use(self) -> tuple[Any, ...]:
         return self._methods_of(self._buffer), self._env and self._env.normalize_reward
 
-    def has_same_methods(self) -> bool:
-        return self._methods_in_use() == self._methods
+    def is_current(self) -> bool:
+        return self._methods_in_use() == self._methods and self._buffer.current_ring() is self._ring
 
     def fits(self, buffer: Any, size: int, env: VecNormalize | None) -> bool:
         return buffer is self._buffer and self._look(size, env) == self._basis

@@ -116,7 +116,9 @@ class UniformReplayBuffer(ReplayBuffer):
     def _build_ring(self) -> None:
         flat = {name: getattr(self, name).reshape(-1) for name in ARRAYS[1:-1]}
         seams = [seam_of(*pair) for pair in self.columns.values()]
-        self.ring = Ring(n_envs=self.n_envs, seams=seams, **flat, **self._priority_arrays())
+        self.ring = Ring(
+            n_envs=self.n_envs, seams=seams, tapered_slots=0, **flat, **self._priority_arrays()
+        )
         self._windows: Windows | None = None
         self._open_slot: Any = None
         self._gathering: Any = None
@@ -215,11 +217,12 @@ class UniformReplayBuffer(ReplayBuffer):
 
     def sampling_arguments(self, env: VecNormalize | None) -> tuple[Any, ...]:
         """Two for `draw`, and the rest for `n_step_returns`."""
-        if not (filled := self.size() * self.n_envs):
+        if not (filled := (size := self.size()) * self.n_envs):
             raise ValueError("Cannot sample from an empty replay buffer")
         if filled > self.rewards.size:
             raise ValueError("The buffer's pos or buffer_size lies beyond the end of its arrays")
-        self.ring.tapered_slots = self.size() * self._tapers
+        if (slots := size * self._tapers) != self.ring.tapered_slots:
+            self.ring.tapered_slots = slots
         scale, clip = 1.0, math.inf
         if env is not None and env.norm_reward:
             scale, clip = 1 / math.sqrt(env.ret_rms.var + env.epsilon), float(env.clip_reward)

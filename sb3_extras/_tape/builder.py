@@ -34,12 +34,20 @@ class Step:
     is_effect: bool = False  # It must run even if nothing reads its outputs.
 
 
+def _nonzero_rows(matrix: View) -> int:
+    """How many come before those that are known to be zero, as after a slice. 0 if none are."""
+    if matrix.memory.zeros_from is None or not matrix.is_whole:
+        return 0
+    return -(-matrix.memory.zeros_from // matrix.shape[1])
+
+
 class Builder:
     """A method that returns a view has made it, or found it. Nothing is written there again."""
 
     def __init__(self, gradients: dict[Any, Any]) -> None:
         self.steps: list[Step] = []
         self.before_replay: list[Callable[[], None]] = []
+        self.after_users_code: list[Callable[[], None]] = []  # What only that can have undone.
         self.new_state: list[tuple[Any, ...]] = []  # An optimizer's table, a key and its value.
         self.gradients = gradients  # By optimizer, and shared by the tapes that step it.
         self.precision = FLOAT  # Of the op that is being lowered.
@@ -174,6 +182,8 @@ class Builder:
         """Chooses the kernel by processor and shape. `bias` has one value per column."""
         if not processor.HAS_VECTOR_FMA or {left.dtype, right.dtype} != {FLOAT}:
             raise NoKernel
+        if used := _nonzero_rows(left.transposed()):
+            left, right = left.narrow(1, 0, used), right.narrow(0, 0, used)
         (rows, depth), columns = left.shape, right.shape[1]
         by_rows = left.strides[1] == 1 or depth == 1
         fills_wide_tiles = rows % processor.WIDE_TILE[1] == 0 and min(depth, columns) >= 64
@@ -191,7 +201,7 @@ class Builder:
             kernel = "wide tiles" if is_wide else "tiles"
             left = self.contiguous(left) if is_wide and not by_rows else left
             right = right if 1 in right.strides else self.contiguous(right)
-            skips = is_sparse and left.strides[1] == 1
+            skips = (is_sparse or bool(_nonzero_rows(left))) and left.strides[1] == 1
         inputs = [left, right, *([self.contiguous(bias)] if bias else [])]
         out, options = View.temporary((rows, columns), FLOAT), {"has_bias": bias is not None}
         return self.compute("product", kernel, out, inputs, skips_zeros=skips, **options)

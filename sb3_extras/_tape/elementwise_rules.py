@@ -51,12 +51,9 @@ def _power(b: Builder, x: Operand, exponent: Operand) -> View:
 
 
 def _clamp(b: Builder, x: View, low: Operand | None = None, high: Operand | None = None) -> View:
-    if not isinstance(low, View) and not isinstance(high, View):
-        return b.map(
-            "clamp", x, -math.inf if low is None else low, math.inf if high is None else high
-        )
-    x = x if low is None else b.map("maximum", x, low)  # A NaN in a bound spreads too.
-    return x if high is None else b.map("minimum", x, high)
+    has_tensor = isinstance(low, View) or isinstance(high, View)  # A NaN in it spreads too.
+    bounds = -math.inf if low is None else low, math.inf if high is None else high
+    return b.map("between" if has_tensor else "clamp", x, *bounds)
 
 
 def _bitwise(formula: str, *more: float) -> Rule:

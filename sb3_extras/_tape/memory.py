@@ -29,6 +29,7 @@ class Memory:
     storage: torch.UntypedStorage | None = None  # Keeps all but a temporary alive.
     version: int = 0  # Counts writes while a tape is built.
     mostly_zeros: bool = False
+    zeros_from: int | None = None  # The item from which all are known to be zero.
 
 
 class View(NamedTuple):

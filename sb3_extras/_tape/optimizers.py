@@ -107,7 +107,7 @@ def _lower(
     show = _gradient_setter(optimizer, shown)
     clipping = kernels.Clipping(size=len(room.flat), gradients=room.flat.data_ptr())
     clipping.norm_before, vars(clipping)["kept_alive"] = norm.ctypes.data, norm
-    b.before_replay += [show, _follower(limits, functools.partial(_set_limits, clipping))]
+    b.after_users_code += [show, _follower(limits, functools.partial(_set_limits, clipping))]
 
     def plan_clipping(step: Step, places: Places) -> Plan:
         clipping.loss, value = places.address(step.inputs[0]), places.tensor(step.inputs[0])

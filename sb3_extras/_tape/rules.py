@@ -169,7 +169,9 @@ def _slice_backward(
     if g.shape == tuple(shape):
         return g
     out, taken = b.filled(shape, 0, g.dtype), range(shape[dim])[start:stop:step]
-    b.write(out.narrow(dim, taken.start, len(taken), step), g)
+    b.write(inside := out.narrow(dim, taken.start, len(taken), step), g)
+    if inside.is_contiguous:
+        out.memory.zeros_from = inside.offset + inside.size
     return out
 
 

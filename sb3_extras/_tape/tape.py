@@ -28,6 +28,7 @@ class Tape:
         self.steps = passes.optimize(builder.steps)
         self._places = Places(*passes.place_temporaries(self.steps))
         self._numbers, self._before_replay = recording.numbers, builder.before_replay
+        self._after_users_code = builder.after_users_code
         self._new_state, self.has_new_state = builder.new_state, bool(builder.new_state)
         self._seconds = [0.0] * len(self.steps)
         self.is_timed, self.timed_replays = False, 0
@@ -64,6 +65,12 @@ class Tape:
         return [step.label[7:] for step in self.steps if step.label.startswith("torch: ")]
 
     def replay(self, max_threads: int = 1) -> None:
+        for prepare in self._after_users_code:
+            prepare()
+        self.repeat(max_threads)
+
+    def repeat(self, max_threads: int = 1) -> None:
+        """`replay`, if none of the user's code has run since the last one."""
         for value, number in self._numbers:
             value[()] = number()
         for prepare in self._before_replay:

@@ -197,7 +197,7 @@ class ACOff(ActorCritic):
         infos: list[dict[str, Any]],
     ) -> None:
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
-        if self.noise_correlation and dones.any():
+        if self.noise_correlation and np.count_nonzero(dones):
             self._acting_noise.restart(dones)
 
     def _act(self, observations: Any, masks: np.ndarray | None) -> np.ndarray:
