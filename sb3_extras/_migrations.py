@@ -48,6 +48,8 @@ _BEFORE_FORMAT_2 = {
     "cautious_actor": False,
     "target_networks": True,
     "saturation_penalty": 0.0,
+    "learning_rate_decay": 0.0,
+    "replay_recency": 0.0,
 }
 _FORMER_CLIP = 5.0
 UNKNOWN = 2**62  # How many transitions lie behind values that were learned elsewhere.

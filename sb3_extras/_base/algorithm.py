@@ -100,7 +100,6 @@ Prediction = tuple[np.ndarray, tuple[np.ndarray, ...] | None]
 _log = logging.getLogger("sb3_extras")
 _OF_SB3 = [*inspect.signature(OffPolicyAlgorithm).parameters]
 _OUTCOME = ("buffer_actions", "new_obs", "rewards", "dones", "infos")  # Among SB3's locals.
-_USUAL_N_STEPS = 3
 _UPDATES_BETWEEN_LOGS = 1000  # In `pretrain`.
 _NOT_SAVED = (
     *("_settings", "_lookout", "_learner", "_collector", "_diagnostics", "_users_train"),
@@ -117,6 +116,8 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
     _action_spaces: ClassVar[tuple[type, ...]]
     _presets: ClassVar[dict[str, Preset]]
     _usual_learning_starts: ClassVar[int]  # Of a class whose defaults have the "auto" warm-up.
+    _usual_rate: ClassVar[float]  # Of a class whose defaults let it decay.
+    _usual_n_steps: ClassVar[int] = 3
     _tapers_returns: ClassVar[bool] = False  # Under `n_steps=None`.
     _stock_policies: ClassVar[dict[type, str]] = {}
     _aliases: ClassVar[tuple[str, ...]]  # The policy's networks that the model shows too.
@@ -226,7 +227,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         has_own_buffer = issubclass(kind, UniformReplayBuffer)
         if self.n_steps is None:
             given = self.replay_buffer_kwargs.get("n_steps", 1)
-            self.n_steps = _USUAL_N_STEPS if has_own_buffer else given
+            self.n_steps = self._usual_n_steps if has_own_buffer else given
             self._has_usual_n_steps = has_own_buffer
         self._settings = Settings(self._options)
         self._follow_settings()
@@ -303,7 +304,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         states = state("_scales_state", {}), state("_outcomes_state", {})
         self._learner = Learner(name, actions, settings, *states)
         if self._tapers_returns and self._has_usual_n_steps and self._given_n_steps is None:
-            self._learner.tapered_n_steps = _USUAL_N_STEPS
+            self._learner.tapered_n_steps = self._usual_n_steps
         self._learner.scales.fits_values = built.fits_values
         self._users_train = UsersTrain(name, self._learner, actions, settings)
         self._diagnostics = Diagnostics(name, state("_diagnostics_state", {}))
@@ -874,7 +875,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         self._look_for_changes()
         has_rate = any(each.param_groups[0]["lr"] for each in optimizers)
         rule, source, schedules = self._rule(has_rate), self._source(), self._schedules()
-        if self._lookout.is_quiet and not self.learning_rate_decay:
+        if self._lookout.is_quiet and not self._decay():
             if all(map(checks.is_constant, schedules.values())):
                 rates = [(f"train/{name}", each(1)) for name, each in schedules.items()]
                 self._lookout.findings.burst = rule, source, rates
@@ -938,7 +939,8 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         self._look_for_changes()
         if optimizers is None:
             optimizers = [*self._optimizers().values()]
-        progress, slowing = self._current_progress_remaining, self._learner.slowing(self._n_updates)
+        progress = self._current_progress_remaining
+        slowing = math.sqrt(1 + self._decay() * self._n_updates)
         rates = {name: each(progress) / slowing for name, each in self._schedules().items()}
         for name, rate in rates.items():
             self.logger.record(f"train/{name}", rate)
@@ -946,6 +948,14 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
             usual = rates[self._rate_of(optimizer) if len(rates) > 1 else "learning_rate"]
             for group in optimizer.param_groups:
                 group["lr"] = rates.get(group.get("rate_argument", ""), usual)
+
+    def _decay(self) -> float:
+        """A default gives way to rates that a script has set since."""
+        decay, schedule = self.learning_rate_decay, self.lr_schedule
+        if not decay or decay != self._filled_in.get("learning_rate_decay"):
+            return decay
+        is_usual = checks.is_constant(schedule) and schedule(1) == self._usual_rate
+        return decay if is_usual and not self._settings.schedules else 0.0
 
     def _step(self, name: str, loss: Tensor) -> None:
         """For `_update`: one step of the optimizer of this name."""
@@ -1156,7 +1166,10 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         :param trusted: whether the file may run code, as it must if it holds more than plain data.
         """
         loaded = untrusted.open_buffer(path, trusted)
-        self.replay_buffer = replay_setup.adopt(self._replay_settings(), loaded, truncate_last_traj)
+        settings = self._replay_settings()
+        if self.replay_recency == self._filled_in.get("replay_recency"):  # It is never refused.
+            settings = settings._replace(replay_recency=0.0)
+        self.replay_buffer = replay_setup.adopt(settings, loaded, truncate_last_traj)
 
     @classmethod
     def resume(

@@ -86,7 +86,7 @@ STOCK = {
     ),
     "n_steps": Option(
         "how many rewards a return sums. None is 3, or 1 if the buffer can do no more. For ACOff "
-        "it falls from 3 to 1 with a transition's age.",
+        "it falls from 2 to 1 with a transition's age.",
         count(),
     ),
     "max_grad_norm": Option(

@@ -106,7 +106,7 @@ def recency(power: float) -> Where:
         has_priorities = values["prioritized_replay"] or _buffer_is(values, PrioritizedReplayBuffer)
         return _buffer_is(values, UniformReplayBuffer) and not has_priorities
 
-    return Where(holds, power)
+    return Where(holds, power, 0.0)
 
 
 def strong_actor_critic(observations: spaces.Space, actions: spaces.Space) -> Values:

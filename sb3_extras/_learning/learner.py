@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import chain
@@ -143,7 +142,7 @@ class Learner:
             self.loader.share = settings["demonstration_share"]  # type: ignore[attr-defined]
         if UniformReplayBuffer in kinds:
             buffer.n_steps, buffer.gamma = settings["n_steps"], settings["gamma"]
-            buffer._recency = settings["replay_recency"]
+            buffer._recency = settings["replay_recency"] * (PrioritizedReplayBuffer not in kinds)
             buffer._tapers = settings["n_steps"] == self.tapered_n_steps
         if PrioritizedReplayBuffer not in kinds or settings["prioritized_replay"] == "lap":
             return ()
@@ -294,10 +293,6 @@ class Learner:
             return tau / total if total else tau
 
         self.backend.steps.polyak_update(online, average, share)
-
-    def slowing(self, n_updates: int) -> float:
-        """What every learning rate is divided by."""
-        return math.sqrt(1 + self._settings["learning_rate_decay"] * n_updates)
 
     def bc_weight(self, buffer: Any) -> float:
         """It fades as the model's own experience grows, or it could never outdo a demonstrator."""

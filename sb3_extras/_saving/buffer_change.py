@@ -19,7 +19,9 @@ def attributes_for(header: dict[str, Any], changes: dict[str, Any]) -> dict[str,
     if not (was_chosen or issubclass(kind, UniformReplayBuffer | NStepReplayBuffer)):
         values["n_steps"] = None
     keeps_recency = issubclass(kind, UniformReplayBuffer) or "replay_recency" in changes
-    if header.get("replay_recency") and not keeps_recency:  # A preset may have set it.
+    recency = header.get("replay_recency")
+    is_open = recency == header.get("_filled_in", {}).get("replay_recency")
+    if recency and not (keeps_recency or is_open):  # A preset may have set it.
         values["replay_recency"] = 0.0
         logging.getLogger("sb3_extras").warning(
             "%s has no replay_recency, so this model replays uniformly.", kind.__name__

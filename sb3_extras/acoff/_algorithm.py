@@ -45,7 +45,7 @@ from sb3_extras.acoff._imitation import imitation_loss
 from sb3_extras.acoff._networks import drawn_actions
 from sb3_extras.acoff._noise import for_acting, for_updates, torch_noise
 from sb3_extras.acoff._options import STOCK_OPTIONS, Options, check_together, initial_ent_coef
-from sb3_extras.acoff._presets import LEARNING_STARTS, TAU, defaults, strong
+from sb3_extras.acoff._presets import LEARNING_STARTS, RATE, TAU, defaults, strong
 
 _ENTROPY_PER_AMOUNT, _DISCRETE_ENTROPY_SHARE = -0.5, 0.5
 _PHASES = [[Phase.PLAIN, Phase.TARGET], [Phase.ACTOR, Phase.WHOLE]]
@@ -77,7 +77,8 @@ class ACOff(ActorCritic):
     policy_aliases: ClassVar = {name: getattr(policies, name) for name in POLICY_NAMES}
     _presets: ClassVar = {"strong": strong}
     _defaults = staticmethod(defaults)
-    _tapers_returns = True
+    _usual_n_steps, _tapers_returns = 2, True
+    _usual_rate = RATE
     _usual_learning_starts = LEARNING_STARTS
     _file_name = "ACOff"
     _action_spaces = (

@@ -70,7 +70,17 @@ STOCK_OPTIONS: dict[str, Any] = {
         "help": "False takes targets from the critics themselves. None does if they are twins with "
         "`batch_norm`, unless `tau` or `target_update_interval` is set.",
     },
-    **left_open(learning_rate="1e-3", tau="0.01", learning_starts="500"),
+    "learning_rate_decay": {
+        "default": None,
+        "help": "every rate is divided by the root of 1 + this * the updates so far. None is 1e-4, "
+        "or 0 with rates of your own.",
+    },
+    "replay_recency": {
+        "default": None,
+        "help": "a row's chance grows with its place from the oldest, to this power. None is 2, or "
+        "0 with priorities or another kind of buffer.",
+    },
+    **left_open(learning_rate="2e-3", tau="0.01", learning_starts="500"),
     "action_noise": Option("one of SB3's, added to Box actions while collecting."),
     "ent_coef": Option(
         'the entropy\'s weight: a number, or tuned from 0.1 ("auto") or as in "auto_0.5".',

@@ -14,7 +14,7 @@ from sb3_extras._spaces import ActionFormat
 LEARNING_STARTS = 500
 _WIDTH, _WIDEST = 128, 256
 _INPUTS_FOR_WIDTH = 24
-_RATE, TAU = 1e-3, 0.01
+RATE, TAU = 2e-3, 0.01
 
 
 def _critic_width(observations: spaces.Space, actions: spaces.Space) -> int:
@@ -34,6 +34,12 @@ def _sets_targets(values: Values) -> bool:
 
 def _needs_every_value(values: Values) -> bool:
     return bool(values.get("tabular")) or values.get("n_action_samples") == "all"
+
+
+def _has_usual_rates(values: Values) -> bool:
+    """Any other is taken as it is meant."""
+    further = values["qf_learning_rate"], values["log_std_learning_rate"]
+    return values["learning_rate"] == RATE and further == (None, None)
 
 
 def defaults(observations: spaces.Space, actions: spaces.Space) -> Values:
@@ -58,7 +64,10 @@ def defaults(observations: spaces.Space, actions: spaces.Space) -> Values:
         "saturation_penalty": 0.2 if kinds.n_choices else 0.0,
     }
     values = {
-        "learning_rate": _RATE,
+        # A skill is found at a high rate, and refined at a lower one on the states that it visits.
+        "learning_rate": RATE,
+        "learning_rate_decay": Where(_has_usual_rates, 1e-4, 0.0),
+        "replay_recency": presets.recency(2.0),
         "tau": TAU,
         "target_networks": Where(_sets_targets, True, False),
         "n_action_samples": 4,
@@ -66,23 +75,13 @@ def defaults(observations: spaces.Space, actions: spaces.Space) -> Values:
     }
     if fits_a_table(observations, actions):
         for_table = {"n_action_samples": "all", "target_networks": True}
+        for_table |= {"learning_rate_decay": 0.0, "replay_recency": 0.0}
         values = presets.with_table(values, for_table, adam_eps=5e-4)
     return shared | values
-
-
-def _has_usual_rates(values: Values) -> bool:
-    """Any other is taken as it is meant."""
-    further = values["qf_learning_rate"], values["log_std_learning_rate"]
-    return values["learning_rate"] in (None, _RATE) and further == (None, None)
 
 
 def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
     if fits_a_table(observations, actions):
         return {"batch_size": 256, "policy_kwargs": {}}
     critic = _critic_width(observations, actions) * 7 // 4  # About three times the weights.
-    return {
-        # A gait is found at a high rate, and refined at a lower one on the states that it visits.
-        "learning_rate_decay": Where(_has_usual_rates, 1e-5),
-        "replay_recency": presets.recency(2.0),
-        "policy_kwargs": {"net_arch": _net_arch(_WIDTH * 3 // 2, critic)},
-    }
+    return {"policy_kwargs": {"net_arch": _net_arch(_WIDTH * 3 // 2, critic)}}
