@@ -19,12 +19,14 @@ from sb3_extras._benchmark.speed.workloads import WORKLOADS, our_settings
 ROUNDS = 21
 # Each checkout runs it with its own package. It times one round for each line that it reads.
 WORKER = """
-import logging, pickle, sys, time
+import inspect, logging, pickle, sys, time
 import sb3_extras
 from sb3_extras._benchmark.speed.worker import make_env
 
 logging.disable(logging.WARNING)
 name, env, settings, warm_up, steps = pickle.loads(bytes.fromhex(sys.argv[1]))
+known = inspect.signature(getattr(sb3_extras, name)).parameters
+settings = {key: each for key, each in settings.items() if key in known or each is not False}
 model = getattr(sb3_extras, name)(env=make_env(env), **settings).learn(warm_up)
 for _ in sys.stdin:
     start = time.process_time()

@@ -60,7 +60,11 @@ SINCE_FORMAT_2: dict[str, Recipe] = {
     "ACOff-masked": (ACOff, "masked Acrobot", {}),
 }
 RUNS |= {name: SINCE_FORMAT_2[name] for name in ("ACOff-strong", "PERDQN-strong")}
-MODELS |= SINCE_FORMAT_2
+SINCE_FORMAT_3: dict[str, Recipe] = {
+    "ACOff-memory": (ACOff, "Pendulum-v1", {"memory": 3, "policy_kwargs": {"memory_units": 4}}),
+}
+RUNS |= SINCE_FORMAT_3
+MODELS |= SINCE_FORMAT_2 | SINCE_FORMAT_3
 
 
 class Geared(gym.ActionWrapper):
@@ -121,10 +125,14 @@ def behaviour(model: Any) -> dict[str, Any]:
     taken = model.replay_buffer.actions[:, 0].tolist()
     if model.env.has_attr("action_masks"):
         masks = np.arange(3) != np.arange(len(taken))[:, None] % 3
-    return {
+    acting = {
         "observations": observations,
         "action_masks": masks,
         "actions": actions_of(model, observations, masks),
+    }
+    if getattr(model, "memory", False):  # Its critics take no bare observations.
+        return acting
+    return acting | {
         "stored_actions": taken,
         "values": values_of(model.policy, observations, taken),
         # Up to format 2, ACOff's critic gave the values of its scaled rewards.

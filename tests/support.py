@@ -22,7 +22,8 @@ PLAIN_POLICY = {
     PERDQN: {"layer_norm": False, "n_atoms": 1, "averaged": False},
 }
 PLAIN = {
-    ACOff: {"baseline": "value", "policy_delay": 1, "cautious_actor": False},
+    ACOff: {"baseline": "value", "policy_delay": 1, "cautious_actor": False}
+    | {"learning_rate_decay": 0, "replay_recency": 0},
     PERDQN: {"target_update_interval": 250},
 }
 CLASSES = [ACOff, PERDQN, DelayedTD3, OUDDPG]

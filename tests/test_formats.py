@@ -28,6 +28,7 @@ from scripts.make_fixtures import (
     POLICIES,
     RUNS,
     SINCE_FORMAT_2,
+    SINCE_FORMAT_3,
     actions_of,
     make_env,
     new_model,
@@ -37,6 +38,7 @@ from scripts.make_fixtures import (
 from tests.support import learner_state
 
 FORMATS = sorted((Path(__file__).parent / "fixtures").glob("format*"))
+LATER_THAN = {"format1": SINCE_FORMAT_2 | SINCE_FORMAT_3, "format2": SINCE_FORMAT_3}
 each_format = pytest.mark.parametrize("root", FORMATS, ids=lambda path: path.name)
 
 
@@ -45,7 +47,7 @@ def each_of(recipes):
         pytest.param(root / name, *recipe, id=f"{root.name}-{name}")
         for root in FORMATS
         for name, recipe in recipes.items()
-        if root.name != "format1" or Path(name).name not in SINCE_FORMAT_2
+        if Path(name).name not in LATER_THAN.get(root.name, ())
     ]
     return pytest.mark.parametrize(("folder", "cls", "env", "options"), cases)
 

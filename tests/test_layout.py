@@ -37,13 +37,13 @@ def test_the_base_names_no_network_or_option_of_a_subclass():
 
 def test_a_shared_option_is_declared_once():
     sources = (path for path in PACKAGE.rglob("*.py") if "presets" not in path.name)
-    assert 0 < sum("learning_rate_decay" in path.read_text() for path in sources) <= 3
+    assert 0 < sum("demonstration_share" in path.read_text() for path in sources) <= 3
 
 
 @each_class
 def test_the_signature_and_the_help_show_every_option(cls):
     parameters = inspect.signature(cls).parameters
-    assert parameters["learning_rate_decay"].default == 0
+    assert parameters["demonstration_share"].default == 0.5
     assert not any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     for name in SharedOptions.__annotations__:
         assert name in parameters and f":param {name}:" in cls.__doc__

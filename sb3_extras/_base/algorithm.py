@@ -875,10 +875,10 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         self._look_for_changes()
         has_rate = any(each.param_groups[0]["lr"] for each in optimizers)
         rule, source, schedules = self._rule(has_rate), self._source(), self._schedules()
-        if self._lookout.is_quiet and not self._decay():
-            if all(map(checks.is_constant, schedules.values())):
-                rates = [(f"train/{name}", each(1)) for name, each in schedules.items()]
-                self._lookout.findings.burst = rule, source, rates
+        are_steady = all(map(checks.is_constant, schedules.values())) and not self._decay()
+        if are_steady and self._lookout.is_quiet:
+            rates = [(f"train/{name}", each(1)) for name, each in schedules.items()]
+            self._lookout.findings.burst = rule, source, rates
         return rule, source
 
     def _schedules(self) -> dict[str, Schedule]:
@@ -962,7 +962,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         part, optimizer = self._clip_parts.get(name), self._optimizers()[name]
         keeps_lengths = part and getattr(self.policy, "unit_weights", False)
         self._learner.step(loss, optimizer, part, getattr(self, name) if keeps_lengths else None)
-        if getattr(self.policy, "averaged", False) and name == self.policy._acting:
+        if part and getattr(self.policy, "averaged", False):  # A critic may share its layers.
             self.policy._note_own_step()
 
     def _diverged(self, cause: str) -> ValueError:

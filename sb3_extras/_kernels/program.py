@@ -43,7 +43,7 @@ def _call(_: Any, address: Any, arguments: Any) -> Any:
 call: Any = _call
 
 
-class _Pool(Struct):
+class Pool(Struct):
     """Addresses in torch's own OpenMP, so that two pools never spin against each other."""
 
     run_parallel: int
@@ -56,7 +56,7 @@ class _Entry(Struct):
     function: int  # 0 leaves the step to Python.
     job: int
     useful_threads: int
-    pool: _Pool
+    pool: Pool
 
 
 class _Table(Struct):
@@ -69,7 +69,7 @@ def _do_own_share(entry: _Entry) -> int:
 
 
 @functools.cache
-def _pool() -> _Pool | None:
+def torch_pool() -> Pool | None:
     names = {
         "run_parallel": "GOMP_parallel",
         "thread_index": "omp_get_thread_num",
@@ -82,7 +82,7 @@ def _pool() -> _Pool | None:
         }
     except (OSError, AttributeError):
         return None
-    return _Pool(worker=c_function(_do_own_share, _Entry._numba_type_).address, **found)
+    return Pool(worker=c_function(_do_own_share, _Entry._numba_type_).address, **found)
 
 
 @kernel
@@ -97,6 +97,11 @@ def _run(table: _Table, start: int, stop: int, max_threads: int) -> int:
     return stop
 
 
+def addresses_of(each: Call) -> dict[str, int]:
+    function = c_function(each.function, each.job._numba_type_, types.int64, types.int64)
+    return {"function": function.address, "job": vars(each.job)["_address"]}
+
+
 class Program:
     """`run(start, stop, max_threads)` gives the index at which it stopped.
 
@@ -107,11 +112,9 @@ class Program:
         entries = [_Entry(useful_threads=1) for _ in calls]
         for entry, each in zip(entries, calls, strict=True):
             if each is not None:
-                kinds = each.job._numba_type_, types.int64, types.int64
-                entry.function = c_function(each.function, *kinds).address
-                entry.job = vars(each.job)["_address"]
+                entry.function, entry.job = addresses_of(each).values()
                 vars(entry)["kept_alive"] = each.job
-                if each.useful_threads > 1 and (pool := _pool()):
+                if each.useful_threads > 1 and (pool := torch_pool()):
                     entry.useful_threads, entry.pool = each.useful_threads, pool
         self.useful_threads = max((entry.useful_threads for entry in entries), default=1)
         self.run = bind(_run, _Table(entries=entries))

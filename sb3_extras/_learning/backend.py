@@ -34,9 +34,6 @@ _FIRST_CHECK, _REPLAYS_BETWEEN_CHECKS = 16, 4001
 # A recording costs as much as hundreds of replays, so attributes may not keep changing this soon.
 _BRIEF_REPLAYS, _MOST_BRIEF_TAPES = 10, 3
 _REMEDY = 'Keep a number that changes in a tensor, and change it in place, or use backend="torch".'
-# Below this size of the largest job (about a 256x256 layer on 96 rows), moving data between two
-# cores costs what the second one gains.
-_LEAST_USEFUL_THREADS = 15
 
 Function = Callable[[], Sequence[Tensor] | None]
 
@@ -203,6 +200,8 @@ class Backend:
         fingerprint = recording.fingerprint() if self.users_code else None
         with plain_modes():
             tape = Tape(recording, self._gradients)
+            if torch.get_num_threads() > 1:
+                tape.uses_threads()
         tape.is_timed = bool(os.environ.get(PRINT_TAPES))
         self._tapes[key] = _Recorded(function, tape, fingerprint, reads)
         return True
@@ -258,12 +257,12 @@ class Backend:
         return tape.outputs
 
     def _paced(self, tape: Tape, replay: Callable[[int], None]) -> None:
-        if tape.useful_threads < _LEAST_USEFUL_THREADS or (threads := torch.get_num_threads()) == 1:
+        if (threads := torch.get_num_threads()) == 1 or not tape.uses_threads():
             replay(1)
         else:
             start = time.perf_counter()
             replay(threads if self.pacer.parallel else 1)
-            self.pacer.record(time.perf_counter() - start)
+            self.pacer.record(start, time.perf_counter())
 
     def _print(self, key: Hashable, tape: Tape) -> None:
         tape.is_timed = False

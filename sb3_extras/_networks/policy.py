@@ -20,7 +20,7 @@ from sb3_extras._checks import check_choice, copy_containers, refuse_unused, who
 from sb3_extras._glossary import documented
 from sb3_extras._networks.atoms import Atoms
 from sb3_extras._networks.images import extractor_for, is_other_frame
-from sb3_extras._networks.layers import last_parameter, submodule
+from sb3_extras._networks.layers import parameters_in, sample_of, submodule
 from sb3_extras._networks.memory import USUAL_UNITS, Memory, memory_of, output_size
 from sb3_extras._networks.network import ValueNetwork, prepare_inputs
 from sb3_extras._networks.normalizer import ObservationNormalizer, normalizable_keys
@@ -30,7 +30,7 @@ from sb3_extras._networks.recalled import BesideMemory
 from sb3_extras._networks.reward_scale import RewardScale
 from sb3_extras._spaces import ActionFormat, by_key
 
-_LEFT_BY_STEP = "left_by_step"  # A buffer: the last parameter of the acting network.
+_LEFT_BY_STEP = "left_by_step"  # A buffer: a sample of the acting network's parameters.
 _is_training = attrgetter("training")
 
 Part = TypeVar("Part", bound=BaseModel)
@@ -174,7 +174,7 @@ class ExtrasPolicy(Predictor):
             return acting
         left = self._buffers.get(_LEFT_BY_STEP)
         if left is not None and not (torch.compiler.is_compiling() or torch.jit.is_tracing()):
-            vars(self)["_deploys_average"] = torch.equal(left, last_parameter(acting))
+            vars(self)["_deploys_average"] = torch.equal(left, self._sample())
         return submodule(self, f"{self._acting}_target") if self._deploys_average else acting
 
     def _restart_average(self) -> bool:
@@ -182,27 +182,30 @@ class ExtrasPolicy(Predictor):
         acting = submodule(self, self._acting)
         if is_changed := self.averaged and self._deployed() is acting:
             self._new_average(acting).load_state_dict(acting.state_dict())
-            if self._buffers[_LEFT_BY_STEP].shape != (last := last_parameter(acting)).shape:  # type: ignore[union-attr]
-                self.register_buffer(_LEFT_BY_STEP, torch.empty_like(last))
-            self._note_own_step()
+            self.register_buffer(_LEFT_BY_STEP, self._sample())
         return is_changed
 
     def _new_average(self, acting: nn.Module) -> nn.Module:
         """A target network is the script's to replace."""
         return submodule(self, f"{self._acting}_target")
 
+    def _sample(self) -> torch.Tensor:
+        return sample_of(parameters_in(submodule(self, self._acting)))
+
     def _note_own_step(self) -> None:
-        """After a step of the acting network which the average is to follow."""
-        left, last = self._buffers.get(_LEFT_BY_STEP), last_parameter(submodule(self, self._acting))
-        if left is not None and left.shape == last.shape:
-            left.copy_(last.detach())
+        """After a change of the acting network which the average is to follow."""
+        left, now = self._buffers.get(_LEFT_BY_STEP), self._sample()
+        if left is not None and left.shape == now.shape:
+            left.copy_(now)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        if _LEFT_BY_STEP in self._buffers:  # An average that is loaded belongs to its network.
-            name, _ = [*submodule(self, self._acting).named_parameters()][-1]
-            own, average = (f"{prefix}{self._acting}{end}.{name}" for end in ("", "_target"))
-            left = state_dict.get(own) if average in state_dict else None
-            left = self._buffers[_LEFT_BY_STEP] if left is None else left
+        if (left := self._buffers.get(_LEFT_BY_STEP)) is not None:
+            # An average that is loaded belongs to its network.
+            names = [*dict(submodule(self, self._acting).named_parameters(remove_duplicate=False))]
+            own = [state_dict.get(f"{prefix}{self._acting}.{name}") for name in names]
+            has_average = f"{prefix}{self._acting}_target.{names[-1]}" in state_dict
+            if has_average and all(each is not None for each in own):
+                left = found if (found := sample_of(own)).shape == left.shape else left  # type: ignore[arg-type]
             state_dict.setdefault(prefix + _LEFT_BY_STEP, left)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
@@ -222,8 +225,7 @@ class ExtrasPolicy(Predictor):
                 raise ValueError("unit_weights would have no effect: no linear layer has a norm")
             to_unit_length(weights)
         if self.averaged:
-            last = last_parameter(submodule(self, self._acting))
-            self.register_buffer(_LEFT_BY_STEP, last.detach().clone())
+            self.register_buffer(_LEFT_BY_STEP, self._sample())
 
     def _architecture(self) -> dict[str, Any]:
         names = ("net_arch", "normalize_observations", "scale_all_frames")

@@ -16,7 +16,7 @@ from sb3_extras._kernels import optimizer as kernels
 from sb3_extras._kernels.program import Call
 from sb3_extras._tape.builder import FLOAT, Builder, Step
 from sb3_extras._tape.memory import Origin, View
-from sb3_extras._tape.plans import ITEMS_PER_THREAD, Places, Plan
+from sb3_extras._tape.plans import ITEMS_PER_THREAD, Plan
 from sb3_extras._tape.recorder import Recorder
 
 Limits = Callable[[], tuple[float | None, float | None]]  # On the norm, and on each value.
@@ -109,18 +109,18 @@ def _lower(
     clipping.norm_before, vars(clipping)["kept_alive"] = norm.ctypes.data, norm
     b.after_users_code += [show, _follower(limits, functools.partial(_set_limits, clipping))]
 
-    def plan_clipping(step: Step, places: Places) -> Plan:
-        clipping.loss, value = places.address(step.inputs[0]), places.tensor(step.inputs[0])
+    value = torch.zeros((), dtype=FLOAT)  # In one place, since each plan of the tape has this job.
+    b.write(kept_loss := View.keeping(value, Origin.OWN), b.contiguous(loss).reshape())
+    clipping.loss = value.data_ptr()
 
-        def refuse() -> None:
-            raise NotFinite.at(value.item())
-
-        return Plan(Call(kernels.clip, clipping), refuse)
+    def refuse() -> None:
+        raise NotFinite.at(value.item())
 
     def add(label: str, outputs: list[View], inputs: list[View], plan: Any) -> None:
         b.add(Step("own", label, outputs, inputs, {"plan": plan}, is_effect=True))
 
-    add("clip", [room.whole], [b.contiguous(loss), room.whole], plan_clipping)
+    clipped = Plan(Call(kernels.clip, clipping), refuse)
+    add("clip", [room.whole], [kept_loss, room.whole], lambda *_: clipped)
     if is_plain_adam(optimizer):
         job = _adam_job(b, optimizer, shown)
         threads = len(room.flat) // ITEMS_PER_THREAD

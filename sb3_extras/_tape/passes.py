@@ -23,7 +23,7 @@ def _without_dead(steps: list[Step]) -> list[Step]:
     return kept[::-1]
 
 
-def _uses(steps: list[Step]) -> dict[Memory, list[int]]:
+def uses_of(steps: list[Step]) -> dict[Memory, list[int]]:
     """For each memory, the positions of the steps that touch it."""
     uses = defaultdict(list)
     for position, step in enumerate(steps):
@@ -40,7 +40,7 @@ def _is_zero(view: View) -> bool:
 
 def _with_fused_gates(steps: list[Step]) -> list[Step]:
     """A step does the ReLU after it, and a product its backward, on sums still in registers."""
-    uses, dropped = _uses(steps), set()
+    uses, dropped = uses_of(steps), set()
     for position, step in enumerate(steps):
         if step.kind not in ("product", "convolution", "norm") and step.label != "addcmul":
             continue
@@ -84,7 +84,7 @@ def _can_write_directly(target: View, before: list[Step]) -> bool:
 
 def _without_needless_copies(steps: list[Step]) -> list[Step]:
     """A temporary whose last use is to be copied is made where it is wanted."""
-    uses, dropped = _uses(steps), set[Step]()
+    uses, dropped = uses_of(steps), set[Step]()
     for position, step in enumerate(steps):
         if step.kind != "copy":
             continue
@@ -114,12 +114,12 @@ def _moved(view: View, old: Memory, new: Memory, start: int) -> View:
     return view._replace(memory=new, offset=view.offset + start // view.dtype.itemsize)
 
 
-def place_temporaries(steps: list[Step]) -> tuple[dict[Memory, int], int]:
-    """Each one's first byte in an arena, and the arena's size. Reused room stays in the cache."""
+def place(uses: dict[Memory, list[int]]) -> tuple[dict[Memory, int], int]:
+    """Each temporary's first byte in an arena, and its size. Reused room stays in the cache."""
     starts: dict[Memory, int] = {}
     taken: list[tuple[int, int, int]] = []  # The first byte, the end, and the last step.
     size = 0
-    for memory, positions in _uses(steps).items():
+    for memory, positions in uses.items():
         if memory.origin is not Origin.TEMPORARY:
             continue
         taken = sorted(each for each in taken if each[2] >= positions[0])

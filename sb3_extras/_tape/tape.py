@@ -1,5 +1,6 @@
 """A lowered recording, ready to be replayed."""
 
+import functools
 import time
 from collections import Counter
 from collections.abc import Iterable
@@ -7,13 +8,18 @@ from typing import Any
 
 from torch import Tensor
 
-from sb3_extras._kernels.program import Program
-from sb3_extras._tape import passes
+from sb3_extras._kernels.program import Program, torch_pool
+from sb3_extras._kernels.team import DONE, NOT_RUN, Team
+from sb3_extras._tape import passes, schedule
 from sb3_extras._tape.builder import Builder, Step
 from sb3_extras._tape.lowering import lower
 from sb3_extras._tape.memory import Origin
-from sb3_extras._tape.plans import PLANS, Places
+from sb3_extras._tape.plans import PLANS, Places, Plan
 from sb3_extras._tape.recorder import Recording
+
+# Below this size of the largest job (about a 256x256 layer on 96 rows), moving its rows between two
+# cores costs what the second one gains.
+_LEAST_USEFUL_THREADS = 15
 
 
 class Tape:
@@ -26,7 +32,7 @@ class Tape:
         builder = Builder({} if gradients is None else gradients)
         self.outputs = [tensor.numpy() for tensor in lower(recording, builder)]
         self.steps = passes.optimize(builder.steps)
-        self._places = Places(*passes.place_temporaries(self.steps))
+        self._places = Places(*passes.place(passes.uses_of(self.steps)))
         self._numbers, self._before_replay = recording.numbers, builder.before_replay
         self._after_users_code = builder.after_users_code
         self._new_state, self.has_new_state = builder.new_state, bool(builder.new_state)
@@ -41,8 +47,26 @@ class Tape:
         self._in_python: list[Any] = [plan.in_python for plan in plans]
         program = Program([plan.call for plan in plans])
         self._run, self.useful_threads = program.run, program.useful_threads
+        self._shares_rows = self.useful_threads >= _LEAST_USEFUL_THREADS
+        self._has_only_kernels = all(plan.call for plan in plans)
+        vars(self).pop("_team", None)
         self._storages: list[Any] = [memory.storage for memory in self._external]
         self._addresses = [storage.data_ptr() for storage in self._storages]
+
+    @functools.cached_property
+    def _team(self) -> tuple[Team, list[Plan], Places] | None:
+        if not (self._has_only_kernels and torch_pool()):
+            return None
+        may_stop = {position for position, each in enumerate(self._in_python) if each}
+        if (tracks := schedule.two_tracks(self.steps, may_stop)) is None:
+            return None
+        places = Places(*schedule.place_temporaries(self.steps, tracks))
+        plans: list[Any] = [PLANS[step.kind](step, places) for step in self.steps]
+        return Team([plan.call for plan in plans], tracks), plans, places
+
+    def uses_threads(self) -> bool:
+        """Whether several may repay waking them. The first call makes ready for two."""
+        return self._team is not None or self._shares_rows
 
     def replace_inputs(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
         """Read each second tensor in place of the first, which lies alike in its own storage."""
@@ -78,10 +102,21 @@ class Tape:
         if self.is_timed:
             self._replay_timed(max_threads)
             return
+        prefers_rows = self._shares_rows and max_threads > 2
+        if max_threads > 1 and not prefers_rows and self._replay_by_team():
+            return
         position, end = 0, len(self.steps)
         while (position := self._run(position, end, max_threads)) < end:
             self._in_python[position]()
             position += 1
+
+    def _replay_by_team(self) -> bool:
+        if self._team is None:
+            return False
+        team, plans, _ = self._team
+        if (position := team.run()) not in (DONE, NOT_RUN):
+            plans[position].in_python()  # type: ignore[misc]  # It raises.
+        return position == DONE
 
     def _replay_timed(self, max_threads: int) -> None:
         for position in range(len(self.steps)):

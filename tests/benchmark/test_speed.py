@@ -97,7 +97,7 @@ def test_stored_results_still_make_a_table(path):
     ("arguments", "message"),
     [
         (["W0"], "unknown part 'W0'"),
-        (["W7", "--beside", "."], "--beside applies only to W1"),
+        (["W10", "--beside", "."], "--beside applies only to W1"),
         (["--rounds", "0"], "--rounds must be at least 1"),
         (["--warm-up", "-1"], "at least 0"),
         (["--peer-warm-up", "-1"], "at least 0"),
@@ -165,7 +165,7 @@ def test_peers_take_part_only_where_they_are_installed_and_apply(monkeypatch):
     assert with_peer("rltools") == with_peer("sbx") == []
     installed(monkeypatch, "rltools", "sbx")
     assert with_peer("rltools") == ["W3", "W4", "W5"]
-    assert with_peer("sbx") == ["W1", "W2", "W3", "W4", "W5", "W6"]
+    assert with_peer("sbx") == ["W1", "W2", "W3", "W4", "W5", "W6", "W9", "W10", "W11"]
 
 
 @pytest.mark.parametrize("name", ["W3", "W5"])
@@ -198,7 +198,8 @@ def test_a_game_that_is_not_installed_is_left_out_or_refused(monkeypatch, capsys
 
 
 def test_a_model_that_skips_updates_is_not_timed():
-    model = build_ours(TINY, train_freq=2).learn(LEARNING_STARTS + 2)
+    model = build_ours(TINY).learn(LEARNING_STARTS + 2)
+    model.learning_starts += 6
     with pytest.raises(RuntimeError, match="made 4 updates in 8 steps"):
         microseconds_per_step(model, 8)
 

@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 from stable_baselines3 import DQN, SAC
 
-from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3, Replayable
+from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3, PrioritizedReplayBuffer, Replayable
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.outcomes import Outcomes
 from sb3_extras._replay.uniform import UniformReplayBuffer
@@ -223,6 +223,34 @@ def test_predict_follows_a_network_that_a_script_has_changed(cls):
             assert each.predict(observation, deterministic=True)[0] == action
     assert model.learn(3, reset_num_timesteps=False).policy._deployed() is not network
     assert model.predict(observation, deterministic=True)[0] == 2
+
+
+@both
+@pytest.mark.parametrize("layer", range(3))
+def test_predict_follows_a_change_to_any_layer(cls, layer):
+    model = small(cls, Random(DISCRETE)).learn(20)
+    network = model.q_net if cls is PERDQN else model.actor
+    weight = [each for each in network.modules() if type(each) is torch.nn.Linear][layer].weight
+    weight.data[weight.abs() < weight.abs().median()] = 0
+    assert model.policy._deployed() is network
+
+
+def test_acoff_s_rate_decays_until_a_script_sets_its_own():
+    model = small(ACOff)
+    model._n_updates = 30_000
+    assert model.learn(11).logger.name_to_value["train/learning_rate"] == pytest.approx(1e-3)
+    model.learning_rate = 3e-4
+    assert model.learn(12).actor.optimizer.param_groups[0]["lr"] == 3e-4
+    model = small(ACOff)
+    model.lr_schedule = lambda _: 5e-4
+    assert model.learn(12).actor.optimizer.param_groups[0]["lr"] == 5e-4
+
+
+def test_acoff_s_recency_gives_way_to_a_buffer_that_a_script_puts_in():
+    model = small(ACOff)
+    assert model.learn(12).replay_buffer._recency == 2
+    model.replay_buffer = PrioritizedReplayBuffer(50, model.observation_space, model.action_space)
+    assert model.learn(12).replay_buffer._recency == 0
 
 
 def test_a_script_may_give_the_actor_other_layers(backend):

@@ -54,7 +54,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         "--beside",
         type=read_checkout,
         metavar="FOLDER",
-        help="another checkout of sb3_extras, to be timed in the same rounds of W1 to W6",
+        help="another checkout of sb3_extras, to be timed in the same rounds of W1 to W9",
     )
     add("--out", type=Path, help="a folder for one JSON file per part")
     options = parser.parse_args(argv)
@@ -68,9 +68,9 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     for part in filter(missing.__contains__, options.parts):
         parser.error(f'{part} needs its game. In a clone, run: pip install ".[minatar,atari]"')
     options.parts = options.parts or [part for part in _DEFAULT_PARTS if part not in missing]
-    on_vectors = [name for name, workload in WORKLOADS.items() if not workload.game_package]
-    if options.beside and not {*on_vectors} & {*options.parts}:
-        parser.error(f"--beside applies only to {', '.join(on_vectors)}")
+    spelt_out = [name for name, workload in WORKLOADS.items() if not workload.is_default]
+    if options.beside and not {*spelt_out} & {*options.parts}:
+        parser.error(f"--beside applies only to {', '.join(spelt_out)}")
     return options
 
 

@@ -15,7 +15,6 @@ from sb3_extras._benchmark.speed import worker
 from sb3_extras._benchmark.speed.checkout import Checkout
 from sb3_extras._benchmark.speed.rltools_peer import rltools_builds, rltools_settings
 from sb3_extras._benchmark.speed.workloads import (
-    LEARNING_STARTS,
     Figures,
     Workload,
     our_settings,
@@ -95,7 +94,7 @@ def contestants_of(workload: Workload, beside: Checkout | None) -> dict[str, Con
         "torch": Contestant("ours", fewer, one, "torch"),
         "stock": Contestant("stock", fewer, one),
     }
-    if beside and not workload.game_package:
+    if beside and not workload.is_default:
         contestants[beside.label] = Contestant("beside", steps, one, "fused")
     contestants["fused"] = Contestant("ours", steps, one, "fused")
     if workload.has_rltools:
@@ -121,7 +120,7 @@ def time_workload(
             folder = beside.folder if beside and library == "beside" else _OUR_FOLDER
             workers[library] = stack.enter_context(_start(library, workload, folder))
             steps = workload.warm_up(warm_up if library in _VERSIONS else peer_warm_up)
-            least = LEARNING_STARTS + workload.burst
+            least = workload.learning_starts + workload.burst * workload.steps_per_update
             workers[library].send("train", max(steps, least), [cores[index % len(cores)]])
         for started in workers.values():
             started.receive()

@@ -6,6 +6,7 @@ another checkout of the package, and RLtools refuses to load MKL beside torch.
 
 import contextlib
 import importlib
+import inspect
 import io
 import os
 import pickle
@@ -21,6 +22,8 @@ from threadpoolctl import threadpool_limits
 if TYPE_CHECKING:
     from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
     from stable_baselines3.common.vec_env import VecEnv
+
+_WHOLE_CYCLE = 6  # Of updates, for an actor that takes every second or every third.
 
 
 def pin_to(cores: list[int]) -> None:
@@ -50,14 +53,15 @@ def _updates(model: "OffPolicyAlgorithm") -> int:
 
 
 def microseconds_per_step(model: "OffPolicyAlgorithm", steps: int) -> float:
-    """For a model that has begun to update. Raises unless it makes one update per step."""
+    """For a model that has begun to update. Raises unless it makes every update that is due."""
     steps_before, updates_before = model.num_timesteps, _updates(model)
     start = time.perf_counter()
     model.learn(steps, reset_num_timesteps=False)
     if type(model).__module__.startswith("sbx"):  # JAX returns before its work is done.
         importlib.import_module("jax").block_until_ready(model.policy.qf_state)
     seconds, taken = time.perf_counter() - start, model.num_timesteps - steps_before
-    if (updates := _updates(model) - updates_before) != taken:
+    due = taken * model.gradient_steps / model.train_freq.frequency  # type: ignore[union-attr]
+    if (updates := _updates(model) - updates_before) != due:
         raise RuntimeError(f"{type(model).__name__} made {updates} updates in {taken} steps")
     return seconds / taken * 1e6
 
@@ -67,6 +71,10 @@ class Trainer:
 
     def __init__(self, module: str, name: str, env: str, settings: dict[str, Any]) -> None:
         algorithm = getattr(importlib.import_module(module), name)
+        known = inspect.signature(algorithm).parameters  # An older one lacks parts that are off.
+        settings = {
+            key: each for key, each in settings.items() if key in known or each is not False
+        }
         self._model = algorithm(env=make_env(env), **settings)
 
     def train(self, steps: int, cores: list[int]) -> None:
@@ -86,7 +94,7 @@ class Trainer:
         pin_to([core])
         self.use_backend("torch")
         with FlopCounterMode(display=False) as counter:
-            self._model.train(2)  # Two, because TD3's actor skips every other one.
+            self._model.train(_WHOLE_CYCLE)
         left, right, out = np.ones((3, 512, 512), np.float32)
         seconds = []
         with threadpool_limits(1):
@@ -94,7 +102,13 @@ class Trainer:
                 start = time.perf_counter()
                 np.dot(left, right, out=out)
                 seconds.append(time.perf_counter() - start)
-        return counter.get_total_flops() / 2 / (2 * 512**3) * float(np.median(seconds)) * 1e6
+        return (
+            counter.get_total_flops()
+            / _WHOLE_CYCLE
+            / (2 * 512**3)
+            * float(np.median(seconds))
+            * 1e6
+        )
 
 
 def _with_unit_actions(name: str) -> gym.Env:

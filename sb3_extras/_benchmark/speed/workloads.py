@@ -19,13 +19,38 @@ Figures = dict[str, list[float]]
 
 LEARNING_STARTS = 200
 RATE, GAMMA, TAU, NOISE, POLICY_DELAY = 1e-3, 0.99, 0.005, 0.1, 2
-_PLAIN = {
+_UNSCALED = {"normalize_observations": False, "normalize_rewards": False}
+# What version 0.1.0 did by default.
+_PLAIN: dict[str, dict[str, Any]] = {
     "ACOff": {"baseline": "value", "normalize_advantage": True, "n_action_samples": 8}
     | {"policy_delay": 1, "cautious_actor": False, "target_networks": True, "noise_correlation": 0}
+    | {"learning_rate_decay": 0.0, "replay_recency": 0.0},
+    "PERDQN": _UNSCALED,
+    "DelayedTD3": _UNSCALED,
 }
 _PLAIN_POLICY: dict[str, dict[str, Any]] = {
     "ACOff": {"batch_norm": False, "actor_layer_norm": False, "n_atoms": 1, "averaged": False},
     "PERDQN": {"layer_norm": False, "n_atoms": 1, "averaged": False},
+}
+# ACOff's preset in version 0.1.0, for HalfCheetah.
+_FIRST_PRESET: dict[str, Any] = {
+    "n_steps": 2,
+    "policy_delay": 3,
+    "baseline": "mean",
+    "n_action_samples": 4,
+    "cautious_actor": True,
+    "target_networks": False,
+    "target_entropy": -6.0,
+    "tau": 0.01,
+    "learning_rate_decay": 1e-5,
+    "replay_recency": 2.0,
+    "random_episodes": 5,
+    "policy_kwargs": {
+        "net_arch": [128, 128],
+        **dict.fromkeys(("batch_norm", "actor_layer_norm", "unit_weights", "averaged"), True),
+        "n_atoms": 51,
+        "optimizer_kwargs": {"betas": (0.5, 0.999)},
+    },
 }
 
 
@@ -42,6 +67,10 @@ class Workload:
     has_rltools: bool = False
     game_package: str | None = None  # For a workload on frames, with the default CNN.
     longest_warm_up: int | None = None
+    steps_per_update: int = 1
+    learning_starts: int = LEARNING_STARTS
+    changes: dict[str, Any] | None = None  # To our settings.
+    is_default: bool = False  # Then ours gets no settings, and the peers get networks of its size.
 
     @property
     def is_installed(self) -> bool:
@@ -80,21 +109,35 @@ WORKLOADS = {
         game_package="ale_py",
         longest_warm_up=1000,
     ),
+    "W9": Workload("HalfCheetah-v5", "SAC", "ACOff", 128, 128, 300, changes=_FIRST_PRESET),
+    "W10": Workload(
+        "HalfCheetah-v5", "SAC", "ACOff", 128, 128, 300, learning_starts=500, is_default=True
+    ),
+    "W11": Workload(
+        "CartPole-v1",
+        "DQN",
+        "PERDQN",
+        128,
+        128,
+        800,
+        steps_per_update=2,
+        is_default=True,
+    ),
 }
 
 
 def settings_for(workload: Workload, env: gym.Env | VecEnv) -> dict[str, Any]:
-    """Every argument that the libraries share gets the same value, with one update per step."""
+    """Every argument that the libraries share gets the same value."""
     settings: dict[str, Any] = {
         "policy": "MlpPolicy",
         "learning_rate": RATE,
         "buffer_size": workload.buffer_size,
-        "learning_starts": LEARNING_STARTS,
+        "learning_starts": workload.learning_starts,
         "batch_size": workload.batch_size,
         "gamma": GAMMA,
         "tau": TAU,
         "n_steps": 1,
-        "train_freq": workload.burst,
+        "train_freq": workload.burst * workload.steps_per_update,
         "gradient_steps": workload.burst,
         "policy_kwargs": {"net_arch": [workload.width] * 2},
         "seed": 0,
@@ -121,8 +164,10 @@ def settings_for(workload: Workload, env: gym.Env | VecEnv) -> dict[str, Any]:
 def our_settings(workload: Workload, env: gym.Env | VecEnv) -> dict[str, Any]:
     """Those, and ours for an update like stock's, so that no change of a default moves the work."""
     settings = settings_for(workload, env)
+    if workload.is_default:
+        return {name: settings[name] for name in ("policy", "seed", "device")}
     settings["policy_kwargs"] |= _PLAIN_POLICY.get(workload.ours, {})
-    return settings | _PLAIN.get(workload.ours, {})
+    return settings | _PLAIN[workload.ours] | (workload.changes or {})
 
 
 def build_ours(workload: Workload, **changes: Any) -> OffPolicyAlgorithm:
