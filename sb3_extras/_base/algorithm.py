@@ -850,10 +850,10 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         if gradient_steps <= 0 or self._awaits_episode():
             return None
         record, size = self.logger.record, batch_size or self.batch_size
-        if (burst := self._lookout.findings.burst) is None:
+        if (known := self._lookout.findings.burst) is None:
             rule, source = self._begin_burst()
         else:
-            rule, source, rates = burst
+            rule, source, rates = known
             for name, rate in rates:
                 record(name, rate)
         for name, value in self._learner.prepare(source.buffer, self._current_progress_remaining):

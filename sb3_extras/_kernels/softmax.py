@@ -24,7 +24,7 @@ class Softmax(Struct):
     takes_log: bool
 
 
-_larger, _log, _reciprocal = map(on_lanes, (at_least, log, lambda a: 1 / a))
+_larger, _log, _reciprocal = on_lanes(at_least), on_lanes(log), on_lanes(lambda a: 1 / a)
 _times, _less_both = on_lanes(lambda a, b: a * b), on_lanes(lambda a, b, c: a - b - c)
 _exp_of_gap = on_lanes(lambda a, b: exp(a - b))
 

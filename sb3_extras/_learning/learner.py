@@ -163,7 +163,7 @@ class Learner:
             is_frozen = not rule.has_rate and is_trained(policy)  # It could not follow a scale.
             undo = [] if is_frozen else self._fit_scales(rule, source, batch, number)
             try:
-                outcome = tape and self._updater.repeat(tape, batch, phase)
+                outcome = self._updater.repeat(tape, batch, phase) if tape else None
                 if outcome is None:
                     with self._seeded(source.generator, number):
                         outcome = self._run(rule, batch, phase, source.generator)

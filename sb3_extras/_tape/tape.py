@@ -14,7 +14,7 @@ from sb3_extras._tape import passes, schedule
 from sb3_extras._tape.builder import Builder, Step
 from sb3_extras._tape.lowering import lower
 from sb3_extras._tape.memory import Origin
-from sb3_extras._tape.plans import PLANS, Places, Plan
+from sb3_extras._tape.plans import PLANS, Places
 from sb3_extras._tape.recorder import Recording
 
 # Below this size of the largest job (about a 256x256 layer on 96 rows), moving its rows between two
@@ -54,7 +54,7 @@ class Tape:
         self._addresses = [storage.data_ptr() for storage in self._storages]
 
     @functools.cached_property
-    def _team(self) -> tuple[Team, list[Plan], Places] | None:
+    def _team(self) -> tuple[Team, list[Any], Places] | None:
         if not (self._has_only_kernels and torch_pool()):
             return None
         may_stop = {position for position, each in enumerate(self._in_python) if each}
@@ -115,7 +115,7 @@ class Tape:
             return False
         team, plans, _ = self._team
         if (position := team.run()) not in (DONE, NOT_RUN):
-            plans[position].in_python()  # type: ignore[misc]  # It raises.
+            plans[position].in_python()  # It raises.
         return position == DONE
 
     def _replay_timed(self, max_threads: int) -> None:

@@ -313,11 +313,13 @@ def test_a_small_mlp_stays_off_the_gpu(policy, observations, device, monkeypatch
 @each_class
 def test_torch_allocates_and_runs_nothing_in_a_fused_update(cls, backend):
     model = small(cls, backend=backend, prioritized_replay=True).learn(12)
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as seen:
-        model.train(4)
-    allocated = sum(max(event.self_cpu_memory_usage, 0) for event in seen.events())
+    allocated = []
+    for n_updates in (1, 5):  # A call's look for changes allocates a little.
+        with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as seen:
+            model.train(n_updates)
+        allocated.append(sum(max(event.self_cpu_memory_usage, 0) for event in seen.events()))
     has_products = any(event.name == "aten::addmm" for event in seen.events())
-    assert (allocated > 0) == has_products == (backend == "torch")
+    assert (allocated[1] > allocated[0]) == has_products == (backend == "torch")
 
 
 def test_a_switch_prints_each_tape_once(monkeypatch, capsys):

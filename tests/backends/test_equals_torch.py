@@ -77,7 +77,14 @@ OWN = [
     (ACOff, {"actions": DISCRETE, "n_action_samples": "all", "masked": True}),
     (ACOff, {"actions": SEVERAL}),
     (ACOff, {"actions": SEVERAL, "masked": True, "target_entropy": 0.5}),
-    (ACOff, {"actions": spaces.MultiBinary((2, 2))}),
+    # Adam's first step would blow up the rounding of a gradient that cancels.
+    (
+        ACOff,
+        {
+            "actions": spaces.MultiBinary((2, 2)),
+            "policy_kwargs": {"optimizer_kwargs": {"eps": 1e-4}},
+        },
+    ),
 ]
 
 
@@ -87,6 +94,7 @@ def filled_model(
     kind = Masked if masked else Random
     env = DummyVecEnv([lambda: kind(actions or actions_for(cls), observations)] * 2)
     env = VecNormalize(env, clip_reward=1.0) if vec_normalize else env
+    kwargs.setdefault("learning_rate", 1e-3)  # Rounding errors grow with it.
     return small(cls, env, backend=backend, learning_starts=1000, **kwargs).learn(120)
 
 

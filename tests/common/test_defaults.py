@@ -168,8 +168,8 @@ def test_older_transitions_get_shorter_returns(added, n_envs):
 
 
 def test_only_the_default_returns_taper():
-    models = small(ACOff), small(ACOff, n_steps=3), reloaded(small(ACOff), n_steps=3)
-    assert [model._learner.tapered_n_steps for model in models] == [3, None, None]
+    models = small(ACOff), small(ACOff, n_steps=2), reloaded(small(ACOff), n_steps=2)
+    assert [model._learner.tapered_n_steps for model in models] == [2, None, None]
     assert reloaded(models[0], env=Random(BOX)).learn(12).replay_buffer._tapers
 
 

@@ -12,7 +12,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
 from sb3_extras import PERDQN, ACOff, DelayedTD3
-from tests.support import Random, actions_for, assert_identical, bare
+from tests.support import Random, actions_for, assert_identical, bare, each_class, small
 
 
 class Dropping(BaseFeaturesExtractor):
@@ -41,6 +41,13 @@ class Looking(BaseCallback):
 
 def assert_undisturbed(build, *callbacks):
     assert_identical(build().learn(16), build().learn(16, [Looking(), *callbacks]))
+
+
+@each_class
+def test_a_quiet_run_skips_checks_and_nothing_else(cls):
+    quiet, watched = small(cls).learn(300), small(cls).learn(300, lambda *_: True)
+    assert_identical(quiet, watched)
+    assert quiet.logger.name_to_value == watched.logger.name_to_value
 
 
 def assert_undisturbed_with(cls, extractor, **options):

@@ -191,7 +191,11 @@ def test_what_pretrain_refuses(tmp_path):
 
 
 def test_pretrain_also_learns_from_the_replay_buffer_alone():
-    first, second = (small(ACOff, learning_starts=99).learn(20) for _ in range(2))
+    first, second = (
+        small(ACOff, learning_starts=99, learning_rate_decay=0).learn(20) for _ in range(2)
+    )
+    for each in (first, second):  # As `pretrain` does.
+        each._learner.outcomes.call_for_caution()
     second.train(3)
     assert_identical(first.pretrain(3), second)
 

@@ -157,7 +157,7 @@ def model_and_oracle(
     policy = PLAIN_POLICY.get(cls, {}) | policy
     if cls is ACOff:
         policy.setdefault("output_per_action", isinstance(actions, spaces.Discrete))
-    arguments = COMMON | ARGUMENTS[cls] | arguments
+    arguments = COMMON | {"replay_recency": 0} | ARGUMENTS[cls] | arguments
     kinds = (RandomMixed, MaskedMixed) if actions.shape is None else (Random, Masked)
     env = kinds[masked](actions, spaces.Box(-2, 2, (3,)))
     env.may_end = may_end

@@ -198,7 +198,7 @@ def test_softmax_of_long_rows(width):
         return x
 
     generator = torch.Generator().manual_seed(0)
-    tape = compare(lambda x: (x.softmax(1), x.log_softmax(-1)), torch.zeros(9, width), fill=fill)
+    tape = compare(lambda x: (x.softmax(1), x.log_softmax(-1)), torch.zeros(70, width), fill=fill)
     assert [step.label for step in tape.steps] == ["softmax", "log_softmax"]
 
 
@@ -206,6 +206,16 @@ def test_a_large_layer_with_a_small_batch():
     """Its products fetch their operands ahead."""
     x, weight = torch.zeros(33, 900, requires_grad=True), torch.zeros(130, 900, requires_grad=True)
     compare(with_gradients(lambda x, w: F.linear(x.relu(), w)), x, weight, atol=1e-3)
+
+
+@pytest.mark.parametrize("rows", [slice(13), slice(5, 20), slice(20, None), slice(0, 30, 2)])
+def test_a_gradient_that_a_slice_left_zero_is_skipped(rows):
+    x, weight = torch.zeros(40, 33, requires_grad=True), torch.zeros(17, 33, requires_grad=True)
+    tape = compare(
+        with_gradients(lambda x, w: F.linear(x, w / 9)[rows].tanh()), x, weight, atol=1e-4
+    )
+    depths = [step.inputs[0].shape[1] for step in tape.steps if step.kind == "product"]
+    assert (rows.stop in depths) == (rows.stop in (13, 20) and processor.HAS_VECTOR_FMA)
 
 
 def test_torch_runs_what_has_no_kernel_on_the_same_memory():
@@ -232,11 +242,12 @@ def test_torch_runs_what_has_no_kernel_on_the_same_memory():
     )
 
 
-def test_an_index_out_of_range_is_refused():
+@pytest.mark.parametrize("wrong", [3, -1])
+def test_an_index_out_of_range_is_refused(wrong):
     index = torch.tensor([1, 2])
     tape = Tape(record(lambda: [F.one_hot(index, 3)]))
-    index[1] = 3
-    with pytest.raises(ValueError, match="index 3 is outside 0 to 2"):
+    index[1] = wrong
+    with pytest.raises(ValueError, match=f"index {wrong} is outside 0 to 2"):
         tape.replay()
 
 
