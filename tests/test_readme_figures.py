@@ -9,7 +9,7 @@ import numpy as np
 
 from sb3_extras._benchmark.checks import load_checks
 from sb3_extras._benchmark.plan import read_plan
-from sb3_extras._benchmark.report import published
+from sb3_extras._benchmark.report import control_suite, published
 from sb3_extras._benchmark.report.scores import load_study
 from sb3_extras._benchmark.speed.tables import speed_up
 from sb3_extras._benchmark.speed.workloads import WORKLOADS
@@ -56,6 +56,20 @@ def test_the_version_that_was_measured():
     ]
     versions = {machine["versions"]["sb3-extras"] for machine in machines}
     assert set(re.findall(r"measured with version (\d+\.\d+\.\d+)", PROSE)) == versions
+
+
+def test_means_on_deepmind_control():
+    study = load_study(ROOT / "results" / "control")
+    (entries,) = control_suite.complete_entries(study.tasks).values()
+    (_, _, *agents), *rows = table("Tasks, env steps")
+    for title, *shown in rows:
+        name, steps = title.split(", ")
+        group = control_suite.GROUPS[name]
+        curves = [control_suite.own_curve(entries, group)]
+        curves += [control_suite.published_curve(agent, group) for agent in agents]
+        means = [f"{curve[int(steps.replace(',', ''))]:.0f}" for curve in curves]
+        assert [cell.strip("*") for cell in shown] == means
+    assert len(rows) == 6
 
 
 def test_medians_with_no_arguments():
