@@ -45,9 +45,8 @@ class Outcomes:
         discounts = batch.discounts  # It stays in place, and NumPy reads it far more quickly.
         if discounts is not self._viewed[0]:
             self._viewed = discounts.is_cpu and discounts, discounts.numpy(force=True)
-        if batch.is_demonstration is not None or np.count_nonzero(self._viewed[1]) < len(
-            self._viewed[1]
-        ):
+        values = self._viewed[1]
+        if batch.is_demonstration is not None or np.count_nonzero(values) < len(values):
             self.call_for_caution()
 
     def see_rewards(self, batch: Batch, per_step: np.ndarray, gamma: float) -> None:
