@@ -1,5 +1,5 @@
 # ACOff's defaults on three problems of operations in raw units, against each env's own rule.
-seeds: [800, 801, 802]
+seeds: [1100, 1101, 1102]
 steps: 30000
 evaluations: 1
 final_episodes: 30
