@@ -135,8 +135,9 @@ class Collector:
         new_obs = raw
         if wrapper is not None and isinstance(env, VecTransposeImage):
             obs, new_obs = env.transpose_observations(obs), env.transpose_observations(new_obs)
-        self._refuse_unfit("observation", new_obs)
-        self._refuse_unfit("reward", rewards)
+        if unfit_row(new_obs) >= 0 or unfit_row(rewards) >= 0:
+            self._refuse_unfit("observation", new_obs)
+            self._refuse_unfit("reward", rewards)
         ended = dones.nonzero()[0]
         is_reset = len(ended) and (self.idling is None or not len(self.idling.waiting))
         next_obs = self._true_next(wrapper, new_obs, ended, infos) if is_reset else new_obs

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
+from stable_baselines3.common.noise import ActionNoise, NormalActionNoise, VectorizedActionNoise
 
-from sb3_extras._checks import is_unchanged
+from sb3_extras._checks import is_library_code, is_unchanged
 from sb3_extras._spaces import ActionFormat, by_key
+
+_SB3_NORMAL = next(filter(is_library_code, [NormalActionNoise.__call__]), None)
 
 
 class CorrelatedNoise(VectorizedActionNoise):
@@ -131,6 +133,15 @@ def fitted_noise(noise: Any, n_envs: int, actions: ActionFormat) -> ActionNoise 
         noise = noise.base_noise
     _check_noise_size(noise, n_envs, actions.size)
     return noise
+
+
+def drawn(noise: Any) -> np.ndarray:
+    """`noise()`. NumPy's `normal` spends a twentieth of a small step on checking its arrays."""
+    if type(noise).__call__ is _SB3_NORMAL:
+        mean, sigma = noise._mu, noise._sigma
+        if type(mean) is type(sigma) is np.ndarray and mean.shape == sigma.shape != ():
+            return (mean + sigma * np.random.standard_normal(mean.shape)).astype(noise._dtype)
+    return noise()
 
 
 def with_noise(chosen: np.ndarray, noise: np.ndarray) -> np.ndarray:

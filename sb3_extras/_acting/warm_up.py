@@ -20,9 +20,9 @@ class Progress(NamedTuple):
     def is_within(self, n_episodes: int) -> bool:
         return self.n_episodes < n_episodes and self.n_steps < n_episodes * _STEPS_PER_EPISODE
 
-    @property
-    def is_early(self) -> bool:
-        return self.is_within(_AUTO_EPISODES)
+    def is_early(self, n_updates: int) -> bool:
+        """The updates tell if another `learn` counts its steps from 0."""
+        return Progress(max(self.n_steps, n_updates), self.n_episodes).is_within(_AUTO_EPISODES)
 
 
 def fixed_end(settings: dict[str, Any], learning_starts: int, progress: Progress) -> int:

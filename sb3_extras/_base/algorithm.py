@@ -28,7 +28,6 @@ from stable_baselines3.common.type_aliases import (
     GymEnv,
     MaybeCallback,
     RolloutReturn,
-    Schedule,
     TrainFreq,
     TrainFrequencyUnit,
 )
@@ -48,6 +47,7 @@ from sb3_extras._acting.given_actions import flat_actions, sampled_actions
 from sb3_extras._acting.last_masks import telling_last_masks
 from sb3_extras._acting.vector_env import adapter_of
 from sb3_extras._base import users_code
+from sb3_extras._base.burst import Burst, Rates, record_burst
 from sb3_extras._base.constructor import refuse_models_keywords
 from sb3_extras._base.defaults import fill_in
 from sb3_extras._base.memories import Memories, check_trained, refuse_lstm_policy
@@ -63,7 +63,7 @@ from sb3_extras._kernels.finite import compile_unfit_row, unfit_row
 from sb3_extras._learning import health_metrics
 from sb3_extras._learning.backend import Job
 from sb3_extras._learning.batch import Batch
-from sb3_extras._learning.batch_loader import Noise
+from sb3_extras._learning.batch_loader import Noises
 from sb3_extras._learning.diagnostics import Diagnostics
 from sb3_extras._learning.learner import Learner, Rule, Source, mean_metrics
 from sb3_extras._learning.randomness import torch_seeded_from
@@ -76,6 +76,7 @@ from sb3_extras._networks.policy_defaults import PolicyDefaults, with_defaults
 from sb3_extras._networks.predictor import Predictor, missing_masks, note_masks, refuse_unfit
 from sb3_extras._replay import demonstrations
 from sb3_extras._replay import setup as replay_setup
+from sb3_extras._replay.episodes import samples_episodes
 from sb3_extras._replay.log import Columns, Log, columns_after
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
 from sb3_extras._replay.uniform import UniformReplayBuffer
@@ -214,7 +215,13 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
 
     def _replay_settings(self) -> replay_setup.ReplaySettings:
         kind = replay_setup.ReplaySettings
-        return kind(*(getattr(self, name) for name in kind._fields))
+        defaulted = [name for name in kind._fields if self._is_default(name)]
+        return kind(defaulted, *(getattr(self, name) for name in kind._fields[1:]))
+
+    def _is_default(self, name: str) -> bool:
+        """Whether the argument was left open, and no script has changed it since."""
+        filled_in = vars(self).get("_filled_in", {})
+        return name in filled_in and getattr(self, name) == filled_in[name]
 
     def _setup_model(self) -> None:
         if vars(self).get("replay_buffer", self) is None:  # SB3's way to ask for a new one.
@@ -503,7 +510,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
             self.action_noise = self.action_noise or noise
             self.optimize_memory_usage = shares_frames
         self._begin_collecting(env, resets)
-        if self.learning_starts == self._filled_in.get("learning_starts"):
+        if self._is_default("learning_starts"):
             start = warm_up.learning_starts_within(self._usual_learning_starts, last_step)
             self.learning_starts = self._filled_in["learning_starts"] = start
             self._follow_settings()
@@ -600,7 +607,9 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         is_watched = type(callback) is not ConvertCallback or callback.callback is not None
         counts_steps = unit is TrainFrequencyUnit.STEP
         is_refused = frequency < 1 or not (counts_steps or env.num_envs == 1)
-        if self._look_for_changes().loop or is_refused or (is_watched and collector.idling is None):
+        is_plain, idles = self._lookout.findings.acts_plainly, collector.idling is not None
+        overrides = self._lookout.overrides if is_plain else self._look_for_changes()
+        if overrides.loop or is_refused or (is_watched and not idles):
             options = replay_buffer, action_noise, learning_starts, log_interval
             rollout = super().collect_rollouts(env, callback, train_freq, *options)
             if not rollout.continue_training:  # SB3 drops the step that the env has already taken.
@@ -609,9 +618,10 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
             return rollout
 
         # The locals are named as in SB3's loop, since callbacks read them.
-        self.policy.set_training_mode(False)
+        if not is_plain:
+            self.policy.set_training_mode(False)
         start, n_envs, continue_training = self.num_timesteps, env.num_envs, True
-        first = start - collector.steps_into_round(self._total_timesteps - start)
+        first = start - (n_envs > 1 and collector.steps_into_round(self._total_timesteps - start))
         num_collected_steps = num_collected_episodes = 0
         if is_watched:
             callback.on_rollout_start()
@@ -620,7 +630,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         ):
             actions, buffer_actions = self._sample_action(learning_starts, action_noise, n_envs)
             new_obs, rewards, dones, infos = env.step(actions)
-            n_real = n_envs - collector.take_idle_steps()
+            n_real = n_envs - collector.take_idle_steps() if idles else n_envs
             self.num_timesteps += n_real
             num_collected_steps = (self.num_timesteps - first) // n_envs
             if is_watched and n_real:
@@ -653,21 +663,14 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
                 self.dump_logs()
         return len(ended)
 
-    def _is_warming_up(self, learning_starts: int) -> bool:
-        if (findings := self._lookout.findings).is_warmed_up:
-            return False
-        goes_on = self.num_timesteps < self._warm_up_end(learning_starts)
-        findings.is_warmed_up = not goes_on and self._learner.outcomes.differ  # Or it may resume.
-        return goes_on
-
     def _warm_up_end(self, learning_starts: int) -> float:
         """The step at which random actions end, as far as is known now."""
+        progress = warm_up.Progress(self.num_timesteps, self._episode_num)
         if not self._has_auto_warm_up(learning_starts):
-            progress = warm_up.Progress(self.num_timesteps, self._episode_num)
             return warm_up.fixed_end(self._settings.values, learning_starts, progress)
-        goes_on = (self._is_early() or self._is_blind()) and not self._explores_by_itself()
-        is_trained = self._learner.scales.has_trained_weights
-        return math.inf if goes_on and not is_trained else learning_starts
+        goes_on = progress.is_early(self._n_updates) or self._is_blind()
+        is_needless = self._explores_by_itself() or self._learner.scales.has_trained_weights
+        return math.inf if goes_on and not is_needless else learning_starts
 
     def _has_auto_warm_up(self, learning_starts: int) -> bool:
         """A default gives way to a `learning_starts` that a script has set since."""
@@ -677,10 +680,6 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
             "learning_starts", self._usual_learning_starts
         )
 
-    def _is_early(self) -> bool:
-        steps = max(self.num_timesteps, self._n_updates)  # Another `learn` may count from 0.
-        return warm_up.Progress(steps, self._episode_num).is_early
-
     def _is_blind(self) -> bool:
         """A loss of the user's may have rewards of its own."""
         return self._learner.knows_nothing() and checks.is_library_code(self.td_loss)
@@ -688,38 +687,58 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        self._mid_step = True
-        self._lookout.count_step()
+        self._mid_step, actions, lookout = True, self._actions, self._lookout
+        lookout.count_step()
+        if lookout.findings.acts_plainly:
+            chosen = self._with_noise(self._act(self._last_obs, None), action_noise)
+        else:
+            chosen = self._chosen_after_a_look(learning_starts, action_noise)
+            if lookout.overrides.choosing and not actions.discrete:
+                shaped = chosen if actions.mixed else chosen.reshape(-1, *actions.shape)
+                return self.policy.unscale_action(shaped), chosen
+        for_env = actions.to_env(chosen)
+        return for_env, for_env if actions.discrete else chosen
+
+    def _chosen_after_a_look(self, learning_starts: int, noise: ActionNoise | None) -> np.ndarray:
         overrides, actions, collector = self._look_for_changes(), self._actions, self._collector
+        findings, is_users = self._lookout.findings, overrides.predict or overrides.choosing
         if (masks := collector.masks) is not None:
             note_masks(self.policy, actions.check_playable(masks))
         if overrides.choosing and (option := self._needs_own_acting()):
             raise ValueError(f"{option} has no effect if the policy overrides how it chooses")
-        if at_random := self._is_warming_up(learning_starts):
-            if overrides.sample:
-                chosen = self._sampled_by_space(self.n_envs, masks)
-            else:
-                chosen = actions.uniform(self._generator, self.n_envs, masks)
-                if self._has_auto_warm_up(learning_starts) and not self._is_blind():
-                    chosen = warm_up.gentle(chosen, actions)
+        at_random = False
+        if not findings.is_warmed_up:
+            at_random = self.num_timesteps < self._warm_up_end(learning_starts)
+            findings.is_warmed_up = not at_random and self._learner.outcomes.differ  # For good.
+        if at_random:
+            chosen = self._random_actions(learning_starts, masks)
+        elif is_users:
+            chosen = self._with_noise(self._predicted(masks, not overrides.choosing), noise)
         else:
-            if overrides.predict or overrides.choosing:
-                chosen = self._predicted(masks, keeps_exploration=not overrides.choosing)
-            else:
-                chosen = self._act(self._recalled(self._last_obs), masks)
-            if not actions.discrete and unfit_row(chosen) >= 0:
-                raise self._diverged("the actor's output is not finite")
-            if action_noise is not None:
-                chosen = exploration.with_noise(chosen, self._exploration_noise(action_noise))
+            chosen = self._with_noise(self._act(self._recalled(self._last_obs), masks), noise)
         if (durations := self._hold_durations(at_random)) is not None:
             chosen = collector.hold(chosen, durations)
-        if self._vec_normalize_env is not None:
-            collector.note_statistics(self._vec_normalize_env)
-        if overrides.choosing and not actions.discrete:
-            shaped = chosen if actions.mixed else chosen.reshape(-1, *actions.shape)
-            return self.policy.unscale_action(shaped), chosen
-        for_env = actions.to_env(chosen)
-        return for_env, for_env if actions.discrete else chosen
+        if (wrapper := self._vec_normalize_env) is not None:
+            collector.note_statistics(wrapper)
+        if self._lookout.is_quiet and findings.is_warmed_up and not is_users:
+            is_bare = masks is durations is wrapper is self._memories is None
+            updates = self._learner.backend
+            findings.acts_plainly = is_bare and updates.is_fused and not updates.has_modes
+        return chosen
+
+    def _random_actions(self, learning_starts: int, masks: np.ndarray | None) -> np.ndarray:
+        if self._lookout.overrides.sample:
+            return self._sampled_by_space(self.n_envs, masks)
+        chosen = self._actions.uniform(self._generator, self.n_envs, masks)
+        is_gentle = self._has_auto_warm_up(learning_starts) and not self._is_blind()
+        return warm_up.gentle(chosen, self._actions) if is_gentle else chosen
+
+    def _with_noise(self, chosen: np.ndarray, noise: ActionNoise | None) -> np.ndarray:
+        if not self._actions.discrete and unfit_row(chosen) >= 0:
+            raise self._diverged("the actor's output is not finite")
+        if noise is None:
+            return chosen
+        return exploration.with_noise(chosen, self._exploration_noise(noise))
 
     def _sampled_by_space(self, count: int, masks: np.ndarray | None) -> np.ndarray:
         return sampled_actions(self.action_space, count, masks, self._actions, self.policy)
@@ -780,7 +799,8 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         self._last_obs, self._last_original_obs, self._mid_step = new_obs, raw, False
 
     def _update_info_buffer(self, infos: Any, dones: np.ndarray | None = None) -> None:
-        self.num_timesteps -= self._collector.take_idle_steps()  # After a step of the user's loop.
+        if self._collector.idling is not None:  # After a step of the user's loop.
+            self.num_timesteps -= self._collector.take_idle_steps()
         super()._update_info_buffer(infos, dones)
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
@@ -847,42 +867,35 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
                 return ExtrasAlgorithm.train(self, gradient_steps, batch_size)
         if self._users_train.is_running:
             self._users_train.reach_ours()
-        if gradient_steps <= 0 or self._awaits_episode():
+        burst, progress = self._lookout.findings.burst, self._current_progress_remaining
+        if gradient_steps <= 0 or ((burst is None or burst.may_wait) and self._awaits_episode()):
             return None
-        record, size = self.logger.record, batch_size or self.batch_size
-        if (known := self._lookout.findings.burst) is None:
-            rule, source = self._begin_burst()
+        if burst is None or burst.rates is None:
+            burst, logged = self._begin_burst(), {}
         else:
-            rule, source, rates = known
-            for name, rate in rates:
-                record(name, rate)
-        for name, value in self._learner.prepare(source.buffer, self._current_progress_remaining):
-            record(name, value)
+            logged = burst.rates.set(progress, self._n_updates)
+        rule, source, _, first_beta, _ = burst
+        if first_beta is not None:
+            logged["train/priority_beta"] = source.buffer.beta = 1 - (1 - first_beta) * progress
+        size = batch_size or self.batch_size
         if gradient_steps == 1:
-            metrics = self._train_once(rule, source, size)
+            logged.update(self._train_once(rule, source, size))
         else:
-            burst = (self._train_once(rule, source, size) for _ in range(gradient_steps))
-            metrics = mean_metrics(burst)
-        record("train/n_updates", self._n_updates, exclude="tensorboard")
-        for name, value in metrics:
-            record(name, value)
+            updates = (self._train_once(rule, source, size) for _ in range(gradient_steps))
+            logged.update(mean_metrics(updates))
+        record_burst(self.logger, logged, self._n_updates)
         return self._diagnose() if self._diagnostics.is_due(self._n_updates) else None
 
-    def _begin_burst(self) -> tuple[Rule, Source]:
-        """Sets the rates. If they are constant, that holds until the next look."""
+    def _begin_burst(self) -> Burst:
         optimizers = [*self._optimizers().values()]
         self._update_learning_rate(optimizers if len(optimizers) > 1 else optimizers[0])
         self._look_for_changes()
-        has_rate = any(each.param_groups[0]["lr"] for each in optimizers)
-        rule, source, schedules = self._rule(has_rate), self._source(), self._schedules()
-        are_steady = all(map(checks.is_constant, schedules.values())) and not self._decay()
-        if are_steady and self._lookout.is_quiet:
-            rates = [(f"train/{name}", each(1)) for name, each in schedules.items()]
-            self._lookout.findings.burst = rule, source, rates
-        return rule, source
-
-    def _schedules(self) -> dict[str, Schedule]:
-        return {"learning_rate": self.lr_schedule, **self._settings.schedules}
+        buffer, lookout = self.replay_buffer, self._lookout
+        rates = self._rates(optimizers) if lookout.is_quiet else None
+        first_beta, may_wait = self._learner.prepare(buffer), samples_episodes(buffer)
+        burst = Burst(self._rule(), self._source(), rates, first_beta, may_wait)
+        lookout.findings.burst = burst if lookout.is_quiet else None
+        return burst
 
     def _train_once(self, rule: Rule, source: Source, batch_size: int) -> Logged:
         self._n_updates += 1
@@ -894,9 +907,10 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
                 raise self._diverged(str(error)) from None
             raise
 
-    def _rule(self, has_rate: bool = True) -> Rule:
-        functions = self._update, self._draw_noise, self._phase, self._frozen, self._job
-        rest = self._critics_optimizer, self.device, lock_of(self.policy), has_rate
+    def _rule(self) -> Rule:
+        groups = [each.param_groups[0] for each in self._optimizers().values()]
+        functions = self._update, self._noises, self._phase, self._frozen, self._job
+        rest = self._critics_optimizer, self.device, lock_of(self.policy), groups
         return Rule(self.policy, *functions, *rest)
 
     def _source(self) -> Source:
@@ -939,23 +953,17 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         self._look_for_changes()
         if optimizers is None:
             optimizers = [*self._optimizers().values()]
-        progress = self._current_progress_remaining
-        slowing = math.sqrt(1 + self._decay() * self._n_updates)
-        rates = {name: each(progress) / slowing for name, each in self._schedules().items()}
-        for name, rate in rates.items():
-            self.logger.record(f"train/{name}", rate)
-        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
-            usual = rates[self._rate_of(optimizer) if len(rates) > 1 else "learning_rate"]
-            for group in optimizer.param_groups:
-                group["lr"] = rates.get(group.get("rate_argument", ""), usual)
+        rates = self._rates(optimizers if isinstance(optimizers, list) else [optimizers])
+        for name, rate in rates.set(self._current_progress_remaining, self._n_updates).items():
+            self.logger.record(name, rate)
 
-    def _decay(self) -> float:
-        """A default gives way to rates that a script has set since."""
-        decay, schedule = self.learning_rate_decay, self.lr_schedule
-        if not decay or decay != self._filled_in.get("learning_rate_decay"):
-            return decay
-        is_usual = checks.is_constant(schedule) and schedule(1) == self._usual_rate
-        return decay if is_usual and not self._settings.schedules else 0.0
+    def _rates(self, optimizers: list[Optimizer]) -> Rates:
+        usual, further = self.lr_schedule, self._settings.schedules
+        decay = self.learning_rate_decay
+        if decay and self._is_default("learning_rate_decay"):  # It gives way to a script's rates.
+            decay *= not further and checks.is_constant(usual) and usual(1) == self._usual_rate
+        named = ((each, self._rate_of(each) if further else "learning_rate") for each in optimizers)
+        return Rates({"learning_rate": usual, **further}, decay, named)
 
     def _step(self, name: str, loss: Tensor) -> None:
         """For `_update`: one step of the optimizer of this name."""
@@ -1166,10 +1174,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         :param trusted: whether the file may run code, as it must if it holds more than plain data.
         """
         loaded = untrusted.open_buffer(path, trusted)
-        settings = self._replay_settings()
-        if self.replay_recency == self._filled_in.get("replay_recency"):  # It is never refused.
-            settings = settings._replace(replay_recency=0.0)
-        self.replay_buffer = replay_setup.adopt(settings, loaded, truncate_last_traj)
+        self.replay_buffer = replay_setup.adopt(self._replay_settings(), loaded, truncate_last_traj)
 
     @classmethod
     def resume(
@@ -1245,8 +1250,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         """The options by which `_update` branches. Numbers that it reads go through `live`."""
         raise NotImplementedError
 
-    def _draw_noise(self, batch_size: int) -> tuple[Noise, Noise]:
-        """For `Batch.noise` and `Batch.actor_noise`."""
+    def _noises(self, batch_size: int) -> Noises:
         raise NotImplementedError
 
     def _act(self, observations: Any, masks: np.ndarray | None) -> np.ndarray:
@@ -1284,7 +1288,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         return None
 
     def _exploration_noise(self, noise: ActionNoise) -> np.ndarray:
-        return noise()
+        return exploration.drawn(noise)
 
     def _hold_durations(self, at_random: bool) -> np.ndarray | int | None:
         if at_random and self.random_repeat:

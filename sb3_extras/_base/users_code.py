@@ -12,6 +12,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_extras._acting.exploration import has_own_sample
+from sb3_extras._base.burst import Burst
 from sb3_extras._checks import is_library_code, is_unchanged
 from sb3_extras._networks.policy import ExtrasPolicy
 
@@ -40,7 +41,8 @@ class Findings:
     """What holds until the next look, and so need not be worked out at each step."""
 
     is_warmed_up: bool = False
-    burst: tuple[Any, Any, list[tuple[str, float]]] | None = None  # A rule, a source and the rates.
+    acts_plainly: bool = False  # By the fused networks, with no mask, memory, hold or wrapper.
+    burst: Burst | None = None
 
 
 class Lookout:

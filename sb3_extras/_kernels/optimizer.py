@@ -7,7 +7,7 @@ from sb3_extras._kernels.jit import kernel_part
 from sb3_extras._kernels.lanes import at
 from sb3_extras._kernels.processor import WIDTH
 from sb3_extras._kernels.program import GO_ON, STOP
-from sb3_extras._kernels.struct import Pointer, Struct
+from sb3_extras._kernels.struct import Doubles, Pointer, Struct
 
 # The moments of a dead unit decay towards denormal numbers, which are slow on many processors.
 _NEGLIGIBLE = np.float32(1e-32)
@@ -55,7 +55,7 @@ def clip(job: Clipping, share: int, shares: int) -> int:
 
 
 class AdamSettings(Struct):
-    rate: float
+    rate: Doubles  # One.
     beta1: float
     beta2: float
     epsilon: float
@@ -88,11 +88,11 @@ def adam_step(job: Adam, share: int, shares: int) -> int:
     for index in range(len(job.slots)):
         slot = job.slots[index]
         settings, step = slot.settings, np.float64(slot.step[0])
-        rate = np.float32(settings.rate / (1 - settings.beta1**step))
+        rate = np.float32(settings.rate[0] / (1 - settings.beta1**step))
         unbias = np.float32(1 / np.sqrt(1 - settings.beta2**step))
         gain1, gain2 = np.float32(1 - settings.beta1), np.float32(1 - settings.beta2)
         epsilon, decay = np.float32(settings.epsilon), np.float32(settings.coupled_decay)
-        kept = np.float32(1 - settings.rate * settings.decoupled_decay)
+        kept = np.float32(1 - settings.rate[0] * settings.decoupled_decay)
         values, gradient, means, squares = slot.values, slot.gradient, slot.mean, slot.square
         chunks = -(-slot.size // _CHUNK)
         start, stop = chunks * share // shares * _CHUNK, chunks * (share + 1) // shares * _CHUNK

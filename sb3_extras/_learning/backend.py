@@ -182,7 +182,7 @@ class Backend:
         yield
         self._renew_guard()
         if was_changed:
-            self._guard = None
+            self._guard, self._settled = None, {}
 
     def _prepare(self, key: Hashable, function: Function) -> bool:
         """Record `function` as the tape `key`. False says that torch has taken over."""
@@ -240,7 +240,8 @@ class Backend:
         is_due = recorded.replays % _REPLAYS_BETWEEN_CHECKS == _FIRST_CHECK
         if is_due and recorded.fingerprint is not None:
             self._check(recorded)
-        self._paced(tape, tape.replay)
+        tape.follow_users_code()
+        self.repeat(tape)
         if tape.is_timed and tape.timed_replays >= _TIMED_REPLAYS:
             self._print(key, tape)
         if not (self.has_modes or tape.is_timed):
@@ -249,20 +250,17 @@ class Backend:
 
     def settled(self, key: Hashable) -> Tape | None:
         """The tape, if nothing can have changed since `run` replayed it. `repeat` then suffices."""
-        tape, guard = self._settled.get(key), self._guard
-        return None if tape is None or guard is None or guard.has_moved() else tape
+        tape = self._settled.get(key)
+        return None if tape is None or tape.has_moved() else tape
 
     def repeat(self, tape: Tape) -> list[np.ndarray]:
-        self._paced(tape, tape.repeat)
-        return tape.outputs
-
-    def _paced(self, tape: Tape, replay: Callable[[int], None]) -> None:
         if (threads := torch.get_num_threads()) == 1 or not tape.uses_threads():
-            replay(1)
+            tape.repeat()
         else:
             start = time.perf_counter()
-            replay(threads if self.pacer.parallel else 1)
+            tape.repeat(threads if self.pacer.parallel else 1)
             self.pacer.record(start, time.perf_counter())
+        return tape.outputs
 
     def _print(self, key: Hashable, tape: Tape) -> None:
         tape.is_timed = False

@@ -1,7 +1,9 @@
 """Puts each update's transitions and noise into the same tensors, from which a tape reads them."""
 
+import functools
+from collections.abc import Callable
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,9 +21,20 @@ from sb3_extras._replay.stretches import StretchReader
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._spaces import ActionFormat
 
-Noise = np.ndarray | None
-
 _layout_of = attrgetter("shape", "dtype", "device")
+
+
+class Noise(NamedTuple):
+    shape: tuple[int, ...]
+    draw: Callable[[], np.ndarray]
+
+    @classmethod
+    def normal(cls, generator: np.random.Generator, *shape: int) -> "Noise":
+        return cls(shape, functools.partial(generator.standard_normal, shape, np.float32))  # type: ignore[arg-type]
+
+
+Noises = tuple[Noise | None, Noise | None]  # For `Batch.noise` and `Batch.actor_noise`.
+Filling = list[tuple[np.ndarray, Callable[[], np.ndarray]]]
 
 
 class BatchLoader:
@@ -37,7 +50,7 @@ class BatchLoader:
         self._reader: Reader | None = None
         self._layout: list[Any] | None = None
         self._samples: Any = None
-        self._noise: list[Noise] = [None, None]
+        self._noise: list[Any] = [None, None]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BatchLoader, (self._actions, self.gives_masks, self.span)
@@ -98,16 +111,20 @@ class BatchLoader:
         """Of the latest rows, if they came from one of our buffers."""
         return self._samples.indices if self._reader is None else self._reader.windows.indices
 
-    def add_noise(self, noise: Noise, actor_noise: Noise) -> None:
-        if noise is actor_noise is self._noise[0] is self._noise[1]:
-            return
-        for index, (out, values) in enumerate(zip(self._noise, (noise, actor_noise), strict=True)):
-            if out is not None and values is not None and out.shape == values.shape:
-                out[...] = values
-            elif out is not values:
-                self._noise[index] = values
-                for_critic, for_actor = map_fields(torch.from_numpy, self._noise)
-                self.batch = self.batch._replace(noise=for_critic, actor_noise=for_actor)
+    @property
+    def plain_reader(self) -> Reader | None:
+        """If it alone fills the batch, and without masks."""
+        return self._reader if not self.span and self.batch.action_masks is None else None
+
+    def noise_filling(self, noises: Noises, with_actor: bool) -> Filling:
+        """Makes room in the batch. Gives each array that is due, and what draws its values."""
+        shapes = [each and each.shape for each in noises]
+        if shapes != [None if out is None else out.shape for out in self._noise]:
+            self._noise = [shape and np.zeros(shape, np.float32) for shape in shapes]
+            for_critic, for_actor = map_fields(torch.from_numpy, self._noise)
+            self.batch = self.batch._replace(noise=for_critic, actor_noise=for_actor)
+        due = zip(self._noise, noises[: 1 + with_actor], strict=False)
+        return [(out, each.draw) for out, each in due if each]
 
     def rewards_per_step(self, buffer: ReplayBuffer) -> np.ndarray:
         """Each row's return over the steps that it spans, which does not grow with `n_steps`."""

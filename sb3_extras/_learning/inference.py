@@ -67,9 +67,11 @@ class Inference:
 
     def repeat(self, inputs: Sequence[Any]) -> np.ndarray | None:
         """The last `run` on other inputs, or None if anything else may have changed."""
-        tape = self.backend.settled(_KEY)
-        if tape is None or not all(map(_fill, self._inputs, inputs)):
+        if (tape := self.backend.settled(_KEY)) is None:
             return None
+        for out, values in zip(self._inputs, inputs, strict=False):
+            if out is not values and not _fill(out, values):
+                return None
         return self.backend.repeat(tape)[0].copy()
 
     def _evaluate(

@@ -6,6 +6,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +17,14 @@ from torch.optim import Optimizer
 
 from sb3_extras._learning.backend import Backend, Job
 from sb3_extras._learning.batch import Batch
-from sb3_extras._learning.batch_loader import BatchLoader, Noise
+from sb3_extras._learning.batch_loader import BatchLoader, Noises
 from sb3_extras._learning.mixed_loader import MixedLoader
 from sb3_extras._learning.outcomes import Outcomes
 from sb3_extras._learning.randomness import torch_seeded_from
 from sb3_extras._learning.recall import recalled
+from sb3_extras._learning.routine import Routine
 from sb3_extras._learning.scales import Replay, Scales, is_trained
-from sb3_extras._learning.updater import Logged, Metrics, Outcome, Phase, Update, Updater
+from sb3_extras._learning.updater import PHASES, Logged, Metrics, Outcome, Phase, Update, Updater
 from sb3_extras._networks.memory import steps_of
 from sb3_extras._networks.normalizer import RunningMoments, Undo
 from sb3_extras._networks.norms import lengths_kept, normed_weights
@@ -38,6 +40,7 @@ from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._spaces import ActionFormat
 
 _UPDATES_LOOKED_AHEAD = 1024  # For the phases that delays give.
+_rate_of = itemgetter("lr")
 
 
 class Rule(NamedTuple):
@@ -45,14 +48,14 @@ class Rule(NamedTuple):
 
     policy: Any
     update: Update
-    noise: Callable[[int], tuple[Noise, Noise]]  # For so many rows.
+    noise: Callable[[int], Noises]  # For so many rows.
     phase: Callable[[int], Phase]  # Of the update with this number, counted from 1.
     settings: Callable[[], object]  # All that a recording of it would freeze.
     job: Callable[[], Job]
     critics_optimizer: Callable[[], Optimizer]
     device: torch.device
     lock: Any  # The policy's.
-    has_rate: bool = True  # Whether any optimizer moves its weights.
+    groups: list[dict[str, Any]]  # Each optimizer's first.
 
 
 class Source(NamedTuple):
@@ -69,6 +72,7 @@ class Learner:
     """
 
     _may_be_changed = True  # The policy, by the user's code since the last update.
+    _routine: Routine | None = None
     _errors: np.ndarray  # The latest update's TD errors, free of the rewards' units.
 
     def __init__(
@@ -87,6 +91,9 @@ class Learner:
         self.demonstrations: UniformReplayBuffer | None = None
         self.loader = BatchLoader(actions, span=steps_of(settings["memory"]))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_routine": None}  # It holds views and addresses.
+
     @property
     def batch(self) -> Batch:
         """The latest one."""
@@ -96,7 +103,7 @@ class Learner:
         """A policy that learns among the legal actions alone is lost in an env without masks."""
         if demonstrations is not self.demonstrations or gives_masks != self.loader.gives_masks:
             self.demonstrations, self.loader.gives_masks = demonstrations, gives_masks
-            self.loader = self.new_loader()
+            self.loader, self._routine = self.new_loader(), None
 
     def new_loader(self) -> BatchLoader:
         options = self.loader.gives_masks, steps_of(self._settings["memory"])
@@ -134,34 +141,38 @@ class Learner:
             raise ValueError("There is nothing to learn from: call load_demonstrations first")
         raise ValueError("demonstration_share is 0, and the replay buffer is empty")
 
-    def prepare(self, buffer: Any, progress_remaining: float) -> Logged:
-        """Hands the settings to the buffers, before a burst."""
+    def prepare(self, buffer: Any) -> float | None:
+        """Hands the settings to the buffers. Gives the first β, if that is to be annealed."""
         settings, kinds = self._settings, type(buffer).__mro__  # Quicker than `isinstance` here.
         if (shown := self.demonstrations) is not None:
             shown.n_steps, shown.gamma = settings["n_steps"], settings["gamma"]
             self.loader.share = settings["demonstration_share"]  # type: ignore[attr-defined]
         if UniformReplayBuffer in kinds:
             buffer.n_steps, buffer.gamma = settings["n_steps"], settings["gamma"]
-            buffer._recency = settings["replay_recency"] * (PrioritizedReplayBuffer not in kinds)
+            buffer._recency = settings["replay_recency"]
             buffer._tapers = settings["n_steps"] == self.tapered_n_steps
         if PrioritizedReplayBuffer not in kinds or settings["prioritized_replay"] == "lap":
-            return ()
-        start = DEFAULT_BETA if (given := settings["priority_beta"]) is None else given
-        buffer.beta = 1 - (1 - start) * progress_remaining
-        return [("train/priority_beta", buffer.beta)]
+            return None
+        return DEFAULT_BETA if (given := settings["priority_beta"]) is None else given
 
     def update(self, rule: Rule, source: Source, batch_size: int, number: int) -> Logged:
         """If the update itself fails, the scales are left as they were."""
-        policy, phase = rule.policy, rule.phase(number)
+        phase, routine = rule.phase(number), self._routine
         with rule.lock:  # Between two updates, another thread may predict.
             if (tape := self._updater.settled(phase)) is None:
                 self._get_ready(rule)
-            batch = self._draw(self.loader, rule, source, batch_size)
-            if batch.action_masks is not None:
-                note_masks(policy, batch.action_masks)
-            self._see_outcomes(batch, source.buffer)
-            is_frozen = not rule.has_rate and is_trained(policy)  # It could not follow a scale.
-            undo = [] if is_frozen else self._fit_scales(rule, source, batch, number)
+            has_rate = any(map(_rate_of, rule.groups))
+            if tape and has_rate and routine and routine.fits(source.buffer, batch_size):
+                undo = routine.draw_and_fit(phase, number)
+            else:
+                undo = None
+                self._draw(self.loader, rule, source, batch_size, phase)
+            batch = self.loader.batch
+            if undo is None:
+                self._routine = None
+                undo = self._study(rule, source, batch, number, has_rate)
+                if tape:
+                    self._routine = self._new_routine(rule, source, batch_size)
             try:
                 outcome = self._updater.repeat(tape, batch, phase) if tape else None
                 if outcome is None:
@@ -175,6 +186,24 @@ class Learner:
         self.loader.report_errors(source.buffer, self._errors)
         return metrics
 
+    def _study(self, rule: Rule, source: Source, batch: Batch, number: int, has_rate: bool) -> Undo:
+        """Takes in what a batch shows of the env: masks, outcomes and scales."""
+        if batch.action_masks is not None:
+            note_masks(rule.policy, batch.action_masks)
+        self._see_outcomes(batch, source.buffer)
+        is_frozen = not has_rate and is_trained(rule.policy)  # It could not follow a scale.
+        return [] if is_frozen else self._fit_scales(rule, source, batch, number)
+
+    def _new_routine(self, rule: Rule, source: Source, batch_size: int) -> Routine | None:
+        loader, outcomes = self.loader, self.outcomes
+        if (reader := loader.plain_reader) is None or not outcomes.differ:
+            return None
+        if (fitting := self.scales.usual_fitting(loader.batch.observations)) is None:
+            return None
+        noises = rule.noise(batch_size)
+        fillings = {phase: loader.noise_filling(noises, Phase.ACTOR in phase) for phase in PHASES}
+        return Routine(reader, source.generator, fillings, fitting, not outcomes.need_caution)
+
     def _get_ready(self, rule: Rule) -> None:
         if self._may_be_changed and isinstance(rule.policy, ExtrasPolicy):
             self._restart_average(rule.policy)
@@ -187,10 +216,12 @@ class Learner:
         has_modes = self.backend.has_modes
         return torch_seeded_from(generator, number) if has_modes else contextlib.nullcontext()
 
-    def _draw(self, loader: BatchLoader, rule: Rule, source: Source, size: int) -> Batch:
+    def _draw(
+        self, loader: BatchLoader, rule: Rule, source: Source, size: int, phase: Phase
+    ) -> None:
         loader.draw(source.buffer, size, source.env, self._settings["gamma"], source.generator)
-        loader.add_noise(*rule.noise(size))
-        return loader.batch
+        for out, draw in loader.noise_filling(rule.noise(size), Phase.ACTOR in phase):
+            out[...] = draw()
 
     def _restart_average(self, policy: ExtrasPolicy) -> None:
         if policy._restart_average():
@@ -321,8 +352,8 @@ class Learner:
     def rehearse(self, rule: Rule, scratch: Source, batch_size: int, n_updates: int) -> None:
         """Compiles and records what updates need, on a buffer that is thrown away."""
         buffer, loader = scratch.buffer, copy.copy(self.loader)
-        self.prepare(buffer, 1.0)
-        batch = self._draw(loader, rule, scratch, batch_size)
+        self.prepare(buffer)
+        self._draw(loader, rule, scratch, batch_size, Phase.WHOLE)
         loader.report_errors(buffer, np.zeros(batch_size, np.float32))
         RunningMoments(1).update(np.zeros((2, 1), np.float32))
         return_range.sizes(rewards := buffer.rewards[: buffer.size()])
@@ -333,7 +364,7 @@ class Learner:
         coming = range(n_updates + 1, n_updates + _UPDATES_LOOKED_AHEAD + 1)
         for phase in dict.fromkeys(map(rule.phase, coming)) if self.backend.is_fused else ():
             with self.backend.rehearsal():
-                self._run(rule, batch, phase, scratch.generator)
+                self._run(rule, loader.batch, phase, scratch.generator)
 
 
 def _with_memory(rule: Rule, batch: Batch, phase: Phase) -> tuple[Tensor, Metrics]:

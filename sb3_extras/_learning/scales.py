@@ -29,6 +29,7 @@ _SHORTEST_HORIZON = 250  # In batches. With less, the statistics would jitter.
 # A move that loses something of what was learned goes no faster than learning can make up for it:
 # by a factor of e for each 1/25 in the sum of the updates' rates.
 _FORGETTING = 25.0
+_SURPRISE = 2.0  # A reward of so many times the largest one so far.
 _SAMPLE = 1024
 _NONE_DRAWN = (0.0, 0.0, 0.0)
 
@@ -41,8 +42,13 @@ class Replay(NamedTuple):
     gamma: float
 
 
-class _Fitting:
-    """:param pairs: each normalised part's fitter, and a view of its values."""
+class Fitting:
+    """Of the normaliser, to batches that stay in place.
+
+    :param pairs: each normalised part's fitter, and a view of its values.
+    """
+
+    usual_rewards = math.inf  # A larger one calls for a survey.
 
     def __init__(
         self, observations: Any, pairs: list[tuple[Fitter, np.ndarray]], horizon: float
@@ -71,7 +77,7 @@ class Scales:
         state.update(new | state)
         self._state = state
         self._is_reviewed = False
-        self._fitting: _Fitting | None = None
+        self._fitting: Fitting | None = None
         self.fits_values = False  # Whether the policy has a unit in use, or atoms.
         self._reads_batches: tuple[Any, bool] = (None, False)
 
@@ -120,6 +126,7 @@ class Scales:
             self._review(policy, buffer, is_new=not state["has_fitted"])
             state["has_fitted"] = True
         if not getattr(policy, "normalize_observations", False):
+            self._fitting = Fitting(observations, [], math.inf)
             return []
         horizon = max(buffer.buffer_size / 4, _SHORTEST_HORIZON)
         if not state["preserves"]:
@@ -128,7 +135,7 @@ class Scales:
                 (each.fitter(len(parts[key])), parts[key].numpy(force=True))
                 for key, each in fitted.items()
             ]
-            fitting = _Fitting(observations, pairs, horizon)
+            fitting = Fitting(observations, pairs, horizon)
             self._fitting = fitting if all(each.is_cpu for each in parts.values()) else None
             return fitting.fit()
         if (wait := state["updates_to_fit"]) > 0:
@@ -145,6 +152,17 @@ class Scales:
         fitting = self._fitting
         return fitting.fit() if fitting and observations is fitting.observations else None
 
+    def usual_fitting(self, observations: Any) -> Fitting | None:
+        """All that the next batches in this place need, but for surveys. None if they need more."""
+        fitting = self._fitting
+        if fitting is None or observations is not fitting.observations:
+            return None
+        if self.fits_values:
+            if self._reads_batches[0] is None or self._reads_batches[1]:
+                return None
+            fitting.usual_rewards = _SURPRISE * self._state["largest"]
+        return fitting
+
     def forget_fitters(self) -> None:
         """For when the policy may have changed."""
         self._fitting = None
@@ -159,7 +177,7 @@ class Scales:
             self._reads_batches = buffer, not stored_rewards.gives_what_it_stores(buffer)
         if self._reads_batches[1] and sizes[0] < math.inf:
             state["drawn"] = stored_rewards.pooled(state["drawn"], sizes)
-        if sizes[2] > 2 * state["largest"]:
+        if sizes[2] > _SURPRISE * state["largest"]:
             return True
         return n_updates % UPDATES_PER_SURVEY == 0 and n_updates % _interval(buffer) == 0
 
@@ -178,7 +196,7 @@ class Scales:
         undo = self._snapshot([*scale.buffers(), *atoms.buffers()])
         buffers, env, gamma = replay
         evidence, largest = stored_rewards.survey(buffers, batch, state["drawn"], env, gamma)
-        is_surprise = largest > 2 * state["largest"]
+        is_surprise = largest > _SURPRISE * state["largest"]
         state["largest"] = largest if math.isfinite(evidence.unit) else state["largest"]
         if not is_surprise:
             state["drawn"] = _NONE_DRAWN

@@ -33,6 +33,7 @@ _TAPE_NAMES = {
     Phase.TARGET: "update without the actor",
     Phase.PLAIN: "update without the actor and target",
 }
+PHASES = (*_TAPE_NAMES,)
 
 Metrics = dict[str, Tensor]
 # From a batch to each row's TD error, and what to log.

@@ -24,9 +24,13 @@ def end_episodes(buffer: Any) -> None:
                 buffer._compute_episode_length(env)
 
 
+def samples_episodes(buffer: Any) -> bool:
+    return HerReplayBuffer in type(buffer).__mro__  # Quicker than `isinstance` on an ABC.
+
+
 def awaits_episode(buffer: Any) -> bool:
     """HER samples whole episodes only. It has none at first, and may overwrite its only one."""
-    if HerReplayBuffer not in type(buffer).__mro__:  # Quicker than `isinstance` on an ABC.
+    if not samples_episodes(buffer):
         return False
     lengths, before_newest = buffer.ep_length, buffer.ep_start[buffer.pos - 1, 0] - 1
     return not (lengths[before_newest, 0] or lengths[: buffer.size()].any())

@@ -16,6 +16,8 @@ from sb3_extras._replay.uniform import UniformReplayBuffer, has_own_reward_scali
 from sb3_extras._replay.windows import Ring, Windows, draw, n_step_returns, prioritize
 from sb3_extras._spaces import ActionFormat, by_key, without_key
 
+Summary = tuple[bool, float]  # Of a batch: whether a row ends, and the largest reward per step.
+
 # What a reader does without calling it.
 _BYPASSED = ("sample", "_get_samples", "_normalize_obs", "_normalize_reward", "to_torch")
 _methods_of = {
@@ -51,17 +53,25 @@ def _read(
     reading: _Reading,
     filled: int,
     beta: float,
+    recency: float,
     position: int,
     n_steps: int,
+    tapered_slots: int,
     gamma: float,
     reward_scale: float,
     reward_clip: float,
-) -> None:
-    draw(reading.ring, reading.windows, filled, beta)
+) -> Summary:
+    ring, windows = reading.ring, reading.windows
+    draw(ring, windows, filled, beta, recency, position)
     n_step_returns(
-        reading.ring, reading.windows, position, n_steps, gamma, reward_scale, reward_clip
+        ring, windows, position, n_steps, tapered_slots, gamma, reward_scale, reward_clip
     )
     copy_all(reading.copies)
+    has_end, largest = False, np.float32(0)
+    for i in range(len(windows.rewards)):
+        has_end |= windows.discounts[i] == 0
+        largest = max(largest, abs(windows.rewards[i] / windows.lengths[i]))
+    return has_end, float(largest)
 
 
 class Reader:
@@ -77,7 +87,7 @@ class Reader:
         actions: ActionFormat,
     ) -> None:
         self._buffer, self._env, self._methods_of = buffer, env, _methods_of[type(buffer)]
-        self._ring = buffer.current_ring()
+        self.ring = buffer.current_ring()
         self._basis, self._methods = self._look(size, env), self._methods_in_use()
         windows = self.windows = Windows.of_size(size)
         self._copies: list[Rows] = []
@@ -104,7 +114,7 @@ class Reader:
         return self._methods_of(self._buffer), self._env and self._env.normalize_reward
 
     def is_current(self) -> bool:
-        return self._methods_in_use() == self._methods and self._buffer.current_ring() is self._ring
+        return self._methods_in_use() == self._methods and self._buffer.current_ring() is self.ring
 
     def fits(self, buffer: Any, size: int, env: VecNormalize | None) -> bool:
         return buffer is self._buffer and self._look(size, env) == self._basis
@@ -142,13 +152,13 @@ class Reader:
         buffer = self._buffer
         return self._filled(lambda: buffer.masks_at(indices, side)) if buffer.illegal.size else None
 
-    def read(self, generator: np.random.Generator) -> None:
+    def read(self, generator: np.random.Generator) -> Summary | None:
         arguments = self._buffer.sampling_arguments(self._env)
         generator.random(out=self.windows.draws)
-        self._buffer._favor_recent(self.windows.draws)
-        self._read(*arguments)
+        summary = self._read(*arguments)
         for fill in self._fillers:
             fill()
+        return summary
 
     def prioritize(self, errors: np.ndarray) -> bool:
         if self._prioritize is None:

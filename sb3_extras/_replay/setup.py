@@ -1,6 +1,7 @@
 """From a model's arguments to its replay buffer, new or loaded."""
 
 import warnings
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,8 +28,9 @@ _LAP = {"alpha": 0.4, "beta": 0.0, "eps": 0.0, "floor": 1.0}
 
 
 class ReplaySettings(NamedTuple):
-    """The model's attributes of these names."""
+    """The model's attributes of these names, and which of them hold a default."""
 
+    defaulted: Collection[str]
     observation_space: spaces.Space
     action_space: spaces.Space
     env: VecEnv | None
@@ -77,9 +79,10 @@ def _check_fit(settings: ReplaySettings, kind: type) -> None:
         check_readable(kind)
     if settings.n_steps > 1 and not issubclass(kind, UniformReplayBuffer | NStepReplayBuffer):
         raise ValueError(f"n_steps={settings.n_steps} is not possible with a {kind.__name__}")
-    if settings.replay_recency and issubclass(kind, PrioritizedReplayBuffer):
+    wants_recency = settings.replay_recency and "replay_recency" not in settings.defaulted
+    if wants_recency and issubclass(kind, PrioritizedReplayBuffer):
         raise ValueError("replay_recency needs prioritized_replay=False: priorities set the draws")
-    if settings.replay_recency and not issubclass(kind, UniformReplayBuffer):
+    if wants_recency and not issubclass(kind, UniformReplayBuffer):
         raise ValueError(f"replay_recency is not possible with a {kind.__name__}")
     if settings.prioritized_replay and not issubclass(kind, PrioritizedReplayBuffer):
         warnings.warn(
@@ -118,9 +121,7 @@ def new_buffer(settings: ReplaySettings, size: int) -> Any:
 def scratch_buffer(settings: ReplaySettings, observation: Any, masks: Any, has_gaps: bool) -> Any:
     """A few made-up steps, whose sampling needs the kernels that real ones will."""
     n_envs, zeros = settings.n_envs, np.zeros(settings.n_envs, np.float32)
-    settings = settings._replace(
-        replay_buffer_class=None, replay_buffer_kwargs={}, replay_recency=0
-    )
+    settings = settings._replace(replay_buffer_class=None, replay_buffer_kwargs={})
     buffer = new_buffer(settings, _SCRATCH_STEPS * n_envs)
     space = ActionFormat(settings.action_space)
     actions = space.uniform(np.random.default_rng(0), n_envs, masks)

@@ -107,11 +107,12 @@ def draw_stretches(
     out: Stretches,
     filled: int,
     beta: float,
+    recency: float,
     position: int,
     n_steps: int,
 ) -> int:
     """As `draw`, and fills `out`. Gives the number of stretches."""
-    draw(ring, windows, filled, beta)
+    draw(ring, windows, filled, beta, recency, position)
     size, count = len(windows.indices), 0
     while count < size:
         end = _lay_out(
@@ -186,11 +187,10 @@ class StretchReader(Reader):
         buffer, out, windows = self._buffer, self._stretches, self.windows
         arguments = buffer.sampling_arguments(self._env)
         generator.random(out=windows.draws)
-        buffer._favor_recent(windows.draws)
         generator.random(out=out.shares)
         out.order[:] = generator.permutation(len(out.order))  # Priorities give them sorted.
-        starts = out.starts[: self._draw(*arguments[:4])]
-        self._sum_returns(*arguments[2:])
+        starts = out.starts[: self._draw(*arguments[:5])]
+        self._sum_returns(*arguments[3:])
         self._rows[:, 0], self._rows[:, 1] = out.rows, out.rows + windows.lengths
         self._copy()
         for fill in self._fillers:

@@ -40,7 +40,6 @@ from sb3_extras._spaces import by_key, stored_space, without_key
 
 BUFFER_FORMAT = 1
 _CPU = torch.device("cpu")
-_BELOW_ONE = 1 - 1e-13  # By more than rounding adds, which would lead round to the oldest slot.
 
 # The arrays that are indexed by [slot, env], besides the observations: SB3's, and then ours.
 _PUBLIC_ARRAYS = ("actions", "rewards", "dones", "timeouts")
@@ -116,9 +115,7 @@ class UniformReplayBuffer(ReplayBuffer):
     def _build_ring(self) -> None:
         flat = {name: getattr(self, name).reshape(-1) for name in ARRAYS[1:-1]}
         seams = [seam_of(*pair) for pair in self.columns.values()]
-        self.ring = Ring(
-            n_envs=self.n_envs, seams=seams, tapered_slots=0, **flat, **self._priority_arrays()
-        )
+        self.ring = Ring(n_envs=self.n_envs, seams=seams, **flat, **self._priority_arrays())
         self._windows: Windows | None = None
         self._open_slot: Any = None
         self._gathering: Any = None
@@ -216,27 +213,17 @@ class UniformReplayBuffer(ReplayBuffer):
         return is_end
 
     def sampling_arguments(self, env: VecNormalize | None) -> tuple[Any, ...]:
-        """Two for `draw`, and the rest for `n_step_returns`."""
+        """The first four are for `draw`. Those from the fourth on are for `n_step_returns`."""
         if not (filled := (size := self.size()) * self.n_envs):
             raise ValueError("Cannot sample from an empty replay buffer")
         if filled > self.rewards.size:
             raise ValueError("The buffer's pos or buffer_size lies beyond the end of its arrays")
-        if (slots := size * self._tapers) != self.ring.tapered_slots:
-            self.ring.tapered_slots = slots
         scale, clip = 1.0, math.inf
         if env is not None and env.norm_reward:
             scale, clip = 1 / math.sqrt(env.ret_rms.var + env.epsilon), float(env.clip_reward)
         gamma = 1.0 if self.gamma is None else float(self.gamma)
-        return filled, float(self.beta), self.pos, self.n_steps, gamma, scale, clip
-
-    def _favor_recent(self, draws: np.ndarray) -> None:
-        """Moves uniform `draws`, which are shares of the filled part, towards the newest slot."""
-        if self._recency:
-            np.power(draws, 1 / (1 + self._recency), out=draws)
-            np.minimum(draws, _BELOW_ONE, out=draws)
-            if self.full:
-                draws += self.pos / self.buffer_size
-                draws %= 1
+        for_draws = filled, float(self.beta), float(self._recency), self.pos
+        return *for_draws, self.n_steps, size * self._tapers, gamma, scale, clip
 
     def observations_at(self, indices: np.ndarray, side: int, env: VecNormalize | None) -> Any:
         raw = without_key(
@@ -272,8 +259,7 @@ class UniformReplayBuffer(ReplayBuffer):
         if self._windows is None or len(self._windows.draws) != batch_size:
             self._windows, self._gathering = Windows.of_size(batch_size), None
         self._windows.draws[:] = (generator or self._generator or np.random).random(batch_size)
-        self._favor_recent(self._windows.draws)
-        draw(ring, self._windows, *arguments[:2])
+        draw(ring, self._windows, *arguments[:4])
         self._drawn_slots = self._windows.indices // self.n_envs
         return self._get_samples(self._drawn_slots, env)
 
@@ -303,7 +289,7 @@ class UniformReplayBuffer(ReplayBuffer):
             windows.indices[:] = slots * self.n_envs + envs
             windows.weights[:] = ~self.unusable.reshape(-1)[windows.indices]
         scales_itself = has_own_reward_scaling(env) or not is_library_code(self._normalize_reward)
-        n_step_returns(ring, windows, *self.sampling_arguments(None if scales_itself else env)[2:])
+        n_step_returns(ring, windows, *self.sampling_arguments(None if scales_itself else env)[3:])
         rewards = self._scaled_returns(windows, env) if scales_itself else windows.rewards
 
         is_plain = is_library_code(self.to_torch) and self.device == _CPU

@@ -11,6 +11,7 @@ from sb3_extras._kernels.struct import Bytes, Doubles, Flags, Integers, Struct, 
 from sb3_extras._replay import sum_tree
 
 _MOST_REDRAWS = 64  # At most half of a vector env's steps are resets, so this is plenty.
+_BELOW_ONE = 1 - 1e-13  # By more than rounding adds, which would lead round to the oldest slot.
 _LINE, _PREFETCHED_BYTES, _PREFETCHED_STEPS = 64, 512, 8  # The processor follows longer runs.
 
 
@@ -46,7 +47,6 @@ class Ring(Struct):
     seams: list[Seam]  # One for each part of the observation.
     tree: Doubles  # Empty for uniform sampling.
     highest_priority: Doubles
-    tapered_slots: int  # The filled ones, if older transitions get shorter windows. Otherwise 0.
 
 
 class Windows(Struct):
@@ -104,10 +104,23 @@ def _usable_index(ring: Ring, filled: int, share: float) -> int:
     return index
 
 
+@kernel_part
+def _favor_recent(draws: np.ndarray, recency: float, oldest: float) -> None:
+    """Moves shares of the filled part towards the newest, which lies just before `oldest`."""
+    for i in range(len(draws)):
+        share = min(draws[i] ** (1 / (1 + recency)), _BELOW_ONE) + oldest
+        draws[i] = share - 1 if share >= 1 else share
+
+
 @kernel
-def draw(ring: Ring, windows: Windows, filled: int, beta: float) -> None:
+def draw(
+    ring: Ring, windows: Windows, filled: int, beta: float, recency: float, position: int
+) -> None:
     """Turn `windows.draws`, uniform in [0, 1), into indices and importance weights."""
     draws, indices, size = windows.draws, windows.indices, len(windows.draws)
+    if recency and len(ring.tree) == 0:  # Priorities favour new transitions in their own way.
+        is_full = filled == len(ring.rewards)
+        _favor_recent(draws, recency, position * ring.n_envs / filled if is_full else 0.0)
     if len(ring.tree) == 0 or ring.tree[1] == 0:
         for i in range(size):
             indices[i] = _usable_index(ring, filled, draws[i])
@@ -170,13 +183,12 @@ def find_ends(ring: Ring, position: int, is_end: np.ndarray) -> None:
 
 
 @kernel_part
-def _longest_window(ring: Ring, index: int, position: int, n_steps: int) -> int:
+def _longest_window(ring: Ring, index: int, position: int, n_steps: int, slots: int) -> int:
     """Tapered, it falls evenly from `n_steps` for the newest transitions to 1 for the oldest.
 
     A window takes its later actions for those of today's policy. The older they are, the less true
     that is, and the more their return understates the first action's value.
     """
-    slots = ring.tapered_slots
     if slots == 0:
         return n_steps
     age = (position - 1 - index // ring.n_envs) % slots
@@ -189,18 +201,22 @@ def n_step_returns(
     windows: Windows,
     position: int,
     n_steps: int,
+    tapered_slots: int,
     gamma: float,
     reward_scale: float,
     reward_clip: float,
 ) -> None:
-    """Sum up to `n_steps` rewards, for as long as each transition follows from the last."""
+    """Sum up to `n_steps` rewards, for as long as each transition follows from the last.
+
+    :param tapered_slots: the filled ones, if older transitions get shorter windows. Otherwise 0.
+    """
     for i in range(len(windows.indices)):
         prefetch(ring.rewards, windows.indices[i])
         prefetch(ring.dones, windows.indices[i])
         _prefetch_seams(ring, windows.indices[i], min(n_steps - 1, _PREFETCHED_STEPS))
     for i in range(len(windows.indices)):
         index, total, discount = windows.indices[i], 0.0, 1.0
-        longest = _longest_window(ring, index, position, n_steps)
+        longest = _longest_window(ring, index, position, n_steps, tapered_slots)
         for step in range(longest):
             reward = ring.rewards[index] * reward_scale
             total += discount * min(max(reward, -reward_clip), reward_clip)

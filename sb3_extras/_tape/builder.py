@@ -46,7 +46,8 @@ class Builder:
 
     def __init__(self, gradients: dict[Any, Any]) -> None:
         self.steps: list[Step] = []
-        self.before_replay: list[Callable[[], None]] = []
+        self.numbers: list[tuple[np.ndarray, Callable[[], float]]] = []  # As for `live`.
+        self.storages: list[Any] = []  # Those that jobs use, though no step names them.
         self.after_users_code: list[Callable[[], None]] = []  # What only that can have undone.
         self.new_state: list[tuple[Any, ...]] = []  # An optimizer's table, a key and its value.
         self.gradients = gradients  # By optimizer, and shared by the tapes that step it.

@@ -23,7 +23,7 @@ Limits = Callable[[], tuple[float | None, float | None]]  # On the norm, and on 
 
 _LINE = 16  # Floats. Each gradient starts on a cache line.
 _grad_of = attrgetter("grad")
-_settings_of = itemgetter("lr", "betas", "eps", "weight_decay", "decoupled_weight_decay")
+_settings_of = itemgetter("betas", "eps", "weight_decay", "decoupled_weight_decay")
 
 
 class NotFinite(ArithmeticError):
@@ -164,23 +164,23 @@ def _set_limits(job: kernels.Clipping, max_norm: float | None, max_value: float 
 
 
 def _set_adam(
-    job: kernels.AdamSettings,
-    rate: float,
-    betas: Any,
-    epsilon: float,
-    decay: float,
-    decoupled: bool,
+    job: kernels.AdamSettings, betas: Any, epsilon: float, decay: float, decoupled: bool
 ) -> None:
-    job.rate, job.epsilon, (job.beta1, job.beta2) = float(rate), epsilon, map(float, betas)
+    job.epsilon, (job.beta1, job.beta2) = epsilon, map(float, betas)
     job.coupled_decay, job.decoupled_decay = (0, decay) if decoupled else (decay, 0)
+
+
+def _rate_of(group: dict[str, Any]) -> float:
+    return float(group["lr"])
 
 
 def _adam_job(b: Builder, optimizer: Optimizer, gradients: dict[Tensor, Tensor]) -> kernels.Adam:
     slots = []
     for group in optimizer.param_groups:
-        settings = kernels.AdamSettings()
+        settings = kernels.AdamSettings(rate=np.zeros(1))
+        b.numbers.append((settings.rate, functools.partial(_rate_of, group)))
         read, apply = functools.partial(_settings_of, group), functools.partial(_set_adam, settings)
-        b.before_replay.append(_follower(read, apply))
+        b.after_users_code.append(_follower(read, apply))
         for parameter in filter(gradients.__contains__, group["params"]):
             if not (state := optimizer.state.get(parameter)):
                 zeros = {"step": torch.zeros((), dtype=FLOAT)}
@@ -191,7 +191,7 @@ def _adam_job(b: Builder, optimizer: Optimizer, gradients: dict[Tensor, Tensor])
             slot.values, slot.gradient = parameter.data_ptr(), gradients[parameter].data_ptr()
             slot.mean, slot.square = state["exp_avg"].data_ptr(), state["exp_avg_sq"].data_ptr()
             slot.step = state["step"].data_ptr()
-            vars(slot)["kept_alive"] = [each.untyped_storage() for each in state.values()]
+            b.storages += [each.untyped_storage() for each in state.values()]
             slots.append(slot)
     return kernels.Adam(slots=slots)
 

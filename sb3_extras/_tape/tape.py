@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
 from sb3_extras._kernels.program import Program, torch_pool
 from sb3_extras._kernels.team import DONE, NOT_RUN, Team
@@ -20,6 +20,7 @@ from sb3_extras._tape.recorder import Recording
 # Below this size of the largest job (about a 256x256 layer on 96 rows), moving its rows between two
 # cores costs what the second one gains.
 _LEAST_USEFUL_THREADS = 15
+_address: Any = UntypedStorage.data_ptr
 
 
 class Tape:
@@ -33,7 +34,7 @@ class Tape:
         self.outputs = [tensor.numpy() for tensor in lower(recording, builder)]
         self.steps = passes.optimize(builder.steps)
         self._places = Places(*passes.place(passes.uses_of(self.steps)))
-        self._numbers, self._before_replay = recording.numbers, builder.before_replay
+        self._numbers, self._unnamed = recording.numbers + builder.numbers, builder.storages
         self._after_users_code = builder.after_users_code
         self._new_state, self.has_new_state = builder.new_state, bool(builder.new_state)
         self._seconds = [0.0] * len(self.steps)
@@ -50,8 +51,8 @@ class Tape:
         self._shares_rows = self.useful_threads >= _LEAST_USEFUL_THREADS
         self._has_only_kernels = all(plan.call for plan in plans)
         vars(self).pop("_team", None)
-        self._storages: list[Any] = [memory.storage for memory in self._external]
-        self._addresses = [storage.data_ptr() for storage in self._storages]
+        self._storages: list[Any] = [memory.storage for memory in self._external] + self._unnamed
+        self._addresses = [*map(_address, self._storages)]
 
     @functools.cached_property
     def _team(self) -> tuple[Team, list[Any], Places] | None:
@@ -71,7 +72,7 @@ class Tape:
     def replace_inputs(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
         """Read each second tensor in place of the first, which lies alike in its own storage."""
         homes = {old.untyped_storage().data_ptr(): new.untyped_storage() for old, new in pairs}
-        for memory, address in zip(self._external, self._addresses, strict=True):
+        for memory, address in zip(self._external, self._addresses, strict=False):
             memory.storage = homes.get(address, memory.storage)
         self._plan()
 
@@ -82,23 +83,24 @@ class Tape:
 
     def has_moved(self) -> bool:
         """Whether a storage was resized or shared, so that an address now points nowhere."""
-        return [storage.data_ptr() for storage in self._storages] != self._addresses
+        return [*map(_address, self._storages)] != self._addresses
 
     @property
     def left_to_torch(self) -> list[str]:
         return [step.label[7:] for step in self.steps if step.label.startswith("torch: ")]
 
-    def replay(self, max_threads: int = 1) -> None:
+    def follow_users_code(self) -> None:
         for prepare in self._after_users_code:
             prepare()
+
+    def replay(self, max_threads: int = 1) -> None:
+        self.follow_users_code()
         self.repeat(max_threads)
 
     def repeat(self, max_threads: int = 1) -> None:
         """`replay`, if none of the user's code has run since the last one."""
         for value, number in self._numbers:
             value[()] = number()
-        for prepare in self._before_replay:
-            prepare()
         if self.is_timed:
             self._replay_timed(max_threads)
             return

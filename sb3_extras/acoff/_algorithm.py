@@ -22,7 +22,7 @@ from sb3_extras._checks import Rate, check_number
 from sb3_extras._generators import global_generators_seeded
 from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch
-from sb3_extras._learning.batch_loader import Noise
+from sb3_extras._learning.batch_loader import Noises
 from sb3_extras._learning.bootstrap import taken_and_next
 from sb3_extras._learning.imitation import Shown, freedom_after
 from sb3_extras._learning.losses import (
@@ -198,7 +198,7 @@ class ACOff(ActorCritic):
         infos: list[dict[str, Any]],
     ) -> None:
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
-        if self.noise_correlation and np.count_nonzero(dones):
+        if self.noise_correlation and any(dones.tolist()):
             self._acting_noise.restart(dones)
 
     def _act(self, observations: Any, masks: np.ndarray | None) -> np.ndarray:
@@ -252,10 +252,10 @@ class ACOff(ActorCritic):
 
     # The update
 
-    def _draw_noise(self, batch_size: int) -> tuple[Noise, Noise]:
-        draw = functools.partial(for_updates, self._generator, self._actions, batch_size)
-        for_target, per_state = None if self.critic.by_action else draw(1), self.n_action_samples
-        return for_target, None if isinstance(per_state, str) else draw(per_state)
+    def _noises(self, batch_size: int) -> Noises:
+        noise = functools.partial(for_updates, self._generator, self._actions, batch_size)
+        for_target, per_state = None if self.critic.by_action else noise(1), self.n_action_samples
+        return for_target, None if isinstance(per_state, str) else noise(per_state)
 
     def _branches(self) -> tuple[Any, ...]:
         kinds = isinstance(self.ent_coef, str), isinstance(self.target_entropy, str)

@@ -1,10 +1,13 @@
 """The noise that a distribution turns into draws: normal for amounts, and uniform for choices."""
 
+import functools
+
 import numpy as np
 import scipy  # It imports `special`, which is slow, on first use.
 import torch
 from torch import Tensor
 
+from sb3_extras._learning.batch_loader import Noise
 from sb3_extras._spaces import ActionFormat
 
 
@@ -17,6 +20,15 @@ def for_acting(normal: np.ndarray, actions: ActionFormat) -> np.ndarray:
 
 
 def for_updates(
+    generator: np.random.Generator, actions: ActionFormat, batch_size: int, per_state: int
+) -> Noise:
+    if actions.continuous and per_state == 1:
+        return Noise.normal(generator, batch_size, 1, actions.size)
+    draw = functools.partial(_in_pairs, generator, actions, batch_size, per_state)
+    return Noise((batch_size, per_state, actions.size), draw)
+
+
+def _in_pairs(
     generator: np.random.Generator, actions: ActionFormat, batch_size: int, per_state: int
 ) -> np.ndarray:
     if not actions.n_continuous:

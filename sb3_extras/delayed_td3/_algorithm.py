@@ -23,7 +23,7 @@ from sb3_extras._checks import (
 )
 from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch
-from sb3_extras._learning.batch_loader import Noise
+from sb3_extras._learning.batch_loader import Noise, Noises
 from sb3_extras._learning.bootstrap import taken_and_next
 from sb3_extras._learning.imitation import Shown, action_slope, distance_loss, freedom_after
 from sb3_extras._learning.losses import (
@@ -135,10 +135,10 @@ class DelayedTD3(ActorCritic):
     def _branches(self) -> tuple[Any, ...]:
         return *super()._branches(), self.smoothed_actor
 
-    def _draw_noise(self, batch_size: int) -> tuple[Noise, Noise]:
+    def _noises(self, batch_size: int) -> Noises:
         if not (self.target_policy_noise and self.target_noise_clip):
             return None, None
-        return self._generator.standard_normal((batch_size, self._actions.size), np.float32), None
+        return Noise.normal(self._generator, batch_size, self._actions.size), None
 
     def _phase(self, number: int) -> Phase:
         return Phase.PLAIN if number % self.policy_delay else Phase.WHOLE

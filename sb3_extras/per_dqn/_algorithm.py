@@ -31,7 +31,7 @@ from sb3_extras._base.options import (
 from sb3_extras._checks import Clip, Rate, is_library_code
 from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch
-from sb3_extras._learning.batch_loader import Noise
+from sb3_extras._learning.batch_loader import Noise, Noises
 from sb3_extras._learning.imitation import Shown, freedom_after, margin_loss
 from sb3_extras._learning.losses import categorical_target, huber, weighted_mean
 from sb3_extras._learning.steps import live
@@ -153,16 +153,16 @@ class PERDQN(ExtrasAlgorithm):
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []
 
-    def _normal_draws(self, rows: int, *networks: torch.nn.Module) -> Noise:
+    def _layers_noise(self, rows: int, *networks: torch.nn.Module) -> Noise | None:
         if not getattr(networks[0], "noisy", False):
             return None
         count = sum(layer.n_draws for layer in noisy_layers(*networks))
-        return self._generator.standard_normal((rows, count), np.float32)
+        return Noise.normal(self._generator, rows, count)
 
     def _act(self, observations: Any, masks: np.ndarray | None) -> np.ndarray:
         q_net = submodule(self.policy, "q_net")
-        noise = self._normal_draws(self.n_envs, q_net)
-        values = self._infer(q_net, noisy_values, observations, noise)
+        noise = self._layers_noise(self.n_envs, q_net)
+        values = self._infer(q_net, noisy_values, observations, noise and noise.draw())
         chosen = np.asarray(self.explore(values, masks)).reshape(self.n_envs, 1)
         if masks is not None and not self._actions.allows(masks, chosen).all():
             raise ValueError("`explore` chose an action that the mask forbids")
@@ -212,8 +212,9 @@ class PERDQN(ExtrasAlgorithm):
 
     def _update_target(self) -> None:
         self._look_for_changes()
-        follow = functools.partial(self._learner.polyak_update, self.q_net, self.q_net_target)
-        self._learner.run_recorded(self._rule(), "target", follow)
+        burst, learner = self._lookout.findings.burst, self._learner
+        follow = functools.partial(learner.polyak_update, self.q_net, self.q_net_target)
+        learner.run_recorded(burst.rule if burst else self._rule(), "target", follow)
 
     def _rehearse_updates(self) -> None:
         super()._rehearse_updates()
@@ -240,8 +241,8 @@ class PERDQN(ExtrasAlgorithm):
     def _branches(self) -> tuple[Any, ...]:
         return (self.double_q,)
 
-    def _draw_noise(self, batch_size: int) -> tuple[Noise, Noise]:
-        return self._normal_draws(1, self.q_net, self.q_net_target), None
+    def _noises(self, batch_size: int) -> Noises:
+        return self._layers_noise(1, self.q_net, self.q_net_target), None
 
     def _update(self, batch: Batch, phase: Phase) -> tuple[Tensor, Metrics]:
         with with_noise(noisy_layers(self.q_net, self.q_net_target), batch.noise):

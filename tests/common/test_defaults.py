@@ -250,7 +250,7 @@ def test_acoff_s_recency_gives_way_to_a_buffer_that_a_script_puts_in():
     model = small(ACOff)
     assert model.learn(12).replay_buffer._recency == 2
     model.replay_buffer = PrioritizedReplayBuffer(50, model.observation_space, model.action_space)
-    assert model.learn(12).replay_buffer._recency == 0
+    assert model.learn(12).replay_buffer.size() == 12
 
 
 def test_a_script_may_give_the_actor_other_layers(backend):

@@ -1,11 +1,15 @@
 """`replay_recency`: newer transitions are drawn more often."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
-from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.save_util import save_to_pkl
 
 from sb3_extras import PERDQN, ACOff, PrioritizedReplayBuffer, Replayable
+from sb3_extras._replay.transfer import transfer
 from tests.support import Random, actions_for, assert_resumes_exactly, bare, each_class
 
 # A power of 2 gives the place k of 4 the chance (k**3 - (k - 1)**3) / 4**3.
@@ -37,9 +41,26 @@ def test_the_chances_worked(capacity, steps, n_envs):
 
 
 def test_the_highest_draw_does_not_wrap_round_to_the_oldest():
-    draws = np.array([0, np.nextafter(1, 0)])
-    filled(4, 7).replay_buffer._favor_recent(draws)
-    assert (draws * 4).astype(int).tolist() == [3, 2]
+    ends = SimpleNamespace(random=lambda _: np.array([0, np.nextafter(1, 0)]))
+    assert filled(4, 7).replay_buffer.sample(2, generator=ends).indices.tolist() == [3, 2]
+
+
+def test_the_default_holds_for_a_loaded_buffer_and_refuses_none(tmp_path):
+    filled(4, 4).save_replay_buffer(tmp_path / "buffer")
+    model = ACOff("MlpPolicy", Random(), n_steps=1)
+    model.load_replay_buffer(tmp_path / "buffer")
+    assert shares(model.replay_buffer.sample(20_000).rewards) == pytest.approx(CHANCES, abs=0.02)
+    spaces = model.observation_space, model.action_space
+    save_to_pkl(tmp_path / "other", NStepReplayBuffer(4, *spaces))
+    model.load_replay_buffer(tmp_path / "other")
+
+
+def test_priorities_draw_alike_with_any():
+    model = filled(4, 4)
+    buffer = PrioritizedReplayBuffer(4, model.observation_space, model.action_space)
+    transfer(model.replay_buffer, buffer)
+    buffer._recency = 2.0
+    assert shares(buffer.sample(20_000).rewards) == pytest.approx([0.25] * 4, abs=0.01)
 
 
 def test_it_belongs_to_the_model_and_not_to_the_buffers_file(tmp_path):
