@@ -31,7 +31,6 @@ LIMITS = {
     "memory_units": 2**12,
     "gradient_steps": 10**9,
     "action_repeat": 10**9,
-    "random_repeat": 10**9,
     "n_action_samples": 2**16,
     "batch_size times n_action_samples": 2**24,
     "stats_window_size": 10**9,

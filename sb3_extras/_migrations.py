@@ -177,6 +177,7 @@ def after_load(attributes: dict[str, Any], header: dict[str, Any]) -> None:
     if attributes.get("_had_vec_normalize") is None and not is_stock:
         observations = attributes["_last_original_obs"], attributes["_last_obs"]
         attributes["_had_vec_normalize"] = _shows_normalization(*observations)
+    attributes.pop("random_repeat", None)
     for old, new in _OF_DIAGNOSTICS.items():
         if old in attributes:
             attributes["_diagnostics_state"][new] = attributes.pop(old)

@@ -174,9 +174,6 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         del self.replay_buffer  # Uncovers the property, which allocates on first use.
         if preset is not None:
             self._take_preset(self._presets[preset], defaults, given)
-        random_steps = self.learning_starts if self.random_steps is None else self.random_steps
-        if random_steps == 0 and not self.random_episodes:
-            checks.refuse_unused("there is no random warm-up", random_repeat=self.random_repeat)
         if sets_up:
             self._setup_model()
             self.replay_buffer  # noqa: B018 - a buffer that cannot fit is reported now
@@ -1291,8 +1288,6 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         return exploration.drawn(noise)
 
     def _hold_durations(self, at_random: bool) -> np.ndarray | int | None:
-        if at_random and self.random_repeat:
-            return self.random_repeat
         if at_random and self._has_auto_warm_up(self.learning_starts) and self.action_repeat == 1:
             return self._collector.durations_for_momentum()
         return self.action_repeat if self.action_repeat > 1 else None

@@ -159,9 +159,6 @@ class SharedOptions(TypedDict, total=False):
         'steps of random actions at first. "auto" goes on for five episodes, and until the rewards '
         'have differed. None is `learning_starts`, or "auto" for ACOff and PERDQN at their own.',
     ]
-    random_repeat: Annotated[
-        int | None, None, count(), "steps for which each of those is held. None is as for any."
-    ]
     random_episodes: Annotated[
         int, 0, count(0), "random actions go on until so many episodes end, or 1,000 steps each."
     ]

@@ -120,6 +120,5 @@ class Diagnostics:
                 "rewards",
                 f"all {rewards.size:,} rewards so far are {rewards[:1].sum():g}, so no action "
                 "looks better than another. Check the env's reward. If it is sparse, explore "
-                "further with action_repeat, or random_steps and random_repeat, or call "
-                "load_demonstrations.",
+                "further with action_repeat, or call load_demonstrations.",
             )

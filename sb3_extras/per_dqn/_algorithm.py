@@ -197,7 +197,7 @@ class PERDQN(ExtrasAlgorithm):
         return chosen
 
     def _hold_durations(self, at_random: bool) -> np.ndarray | int | None:
-        if not self.ez_greedy or (at_random and self.random_repeat):
+        if not self.ez_greedy:
             return super()._hold_durations(at_random)
         lengths = np.minimum(self._generator.zipf(_ZETA_EXPONENT, self.n_envs), _LONGEST_HOLD)
         return self.action_repeat * np.where(at_random or self._exploring, lengths, 1)

@@ -63,7 +63,6 @@ def test_unsupported_spaces(cls, env, advice):
                 "train_freq": 0,
                 "action_repeat": 0,
                 "random_steps": -1,
-                "random_repeat": 0,
                 "learning_rate": -1,
                 "qf_learning_rate": "fast",
                 "max_grad_norm": {"actor": 1},
@@ -108,7 +107,6 @@ def test_an_impossible_argument_is_named_at_construction(cls, options):
     [
         ("batch_size", 10**9),
         ("action_repeat", 10**30),
-        ("random_repeat", 10**30),
         ("gradient_steps", 10**30),
         ("buffer_size", 1e30),
         ("n_steps", 10**30),

@@ -6,10 +6,12 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3
+from sb3_extras._acting.exploration import drawn
 from tests.support import (
     BOX,
     DISCRETE,
@@ -89,20 +91,6 @@ def test_random_steps_are_apart_from_learning_starts():
     assert len(np.unique(env.taken[30:], axis=0)) == 1
 
 
-@pytest.mark.parametrize("cls", [DelayedTD3, OUDDPG, ACOff])
-def test_random_repeat_holds_the_warm_ups_actions_alone(cls):
-    env = Counting(BOX, length=100)
-    small(cls, env, random_steps=15, random_repeat=5, action_repeat=2).learn(22)
-    changes = np.flatnonzero(np.diff(env.taken, axis=0).any(axis=1)) + 1
-    assert changes.tolist() == [5, 10, 15, 17, 19, 21]
-
-
-def test_random_repeat_takes_the_place_of_ez_greedy_in_the_warm_up():
-    env = Counting(spaces.Discrete(1000), length=100)
-    small(PERDQN, env, random_steps=20, random_repeat=5, ez_greedy=True).learn(20)
-    assert (np.flatnonzero(np.diff(env.taken)) + 1).tolist() == [5, 10, 15]
-
-
 @pytest.mark.parametrize(
     ("length", "learning_starts", "n_random"), [(7, 5, 14), (7, 20, 20), (9999, 5, 2000)]
 )
@@ -116,9 +104,13 @@ def test_random_episodes_lengthen_the_warm_up_within_a_limit(length, learning_st
     assert (np.array(env.taken) != env.taken[-1]).any(axis=1).sum() == n_random
 
 
-def test_random_repeat_needs_a_warm_up():
-    with pytest.raises(ValueError, match="no random warm-up"):
-        small(ACOff, random_steps=0, random_repeat=5)
+@pytest.mark.parametrize("sigma", [np.array([0.1, 2.0]), 0.5])
+def test_normal_noise_is_drawn_as_sb3_draws_it(sigma):
+    noise = NormalActionNoise(np.array([1.0, -1.0]), sigma)
+    np.random.seed(0)
+    expected = [noise(), noise()]
+    np.random.seed(0)
+    np.testing.assert_array_equal([drawn(noise), drawn(noise)], expected, strict=True)
 
 
 @pytest.mark.parametrize("stop", [lambda model: False, crash])

@@ -50,6 +50,27 @@ def test_a_quiet_run_skips_checks_and_nothing_else(cls):
     assert quiet.logger.name_to_value == watched.logger.name_to_value
 
 
+class Surprising(Random):
+    """Its first end and its first large reward come between two looks."""
+
+    n_steps = 0
+
+    def step(self, action):
+        observation, reward, *_, info = super().step(action)
+        self.n_steps += 1
+        return observation, reward + 1e4 * (self.n_steps == 150), self.n_steps == 90, False, info
+
+
+@each_class
+@pytest.mark.parametrize("options", [{}, {"learning_rate": lambda left: 1e-3 * max(left - 0.2, 0)}])
+def test_a_quiet_run_takes_in_what_a_batch_newly_shows(cls, options):
+    def trained(callback):
+        env = Surprising(actions_for(cls), length=10**6)
+        return cls("MlpPolicy", env, learning_starts=20, seed=0, **options).learn(300, callback)
+
+    assert_identical(trained(None), trained(lambda *_: True))
+
+
 def assert_undisturbed_with(cls, extractor, **options):
     env = Monitor(Random(actions_for(cls)))
     evaluation = EvalCallback(env, None, None, 1, eval_freq=4, deterministic=False, verbose=0)
