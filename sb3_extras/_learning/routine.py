@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sb3_extras._learning.batch_loader import Filling
-from sb3_extras._learning.scales import UPDATES_PER_SURVEY, Fitting
+from sb3_extras._learning.scales import Fitting, may_survey_after
 from sb3_extras._learning.updater import Phase
 from sb3_extras._networks.normalizer import Undo
 from sb3_extras._replay.reader import Reader
@@ -38,4 +38,4 @@ class Routine:
         for out, draw in self._noise[phase]:
             out[...] = draw()
         is_news = (has_end and self._awaits_end) or largest > self._fitting.usual_rewards
-        return None if is_news or number % UPDATES_PER_SURVEY == 1 else self._fitting.fit()
+        return None if is_news or may_survey_after(number - 1) else self._fitting.fit()

@@ -179,7 +179,7 @@ class Scales:
             state["drawn"] = stored_rewards.pooled(state["drawn"], sizes)
         if sizes[2] > _SURPRISE * state["largest"]:
             return True
-        return n_updates % UPDATES_PER_SURVEY == 0 and n_updates % _interval(buffer) == 0
+        return may_survey_after(n_updates) and n_updates % _interval(buffer) == 0
 
     def fit_values(
         self,
@@ -231,6 +231,10 @@ def _were_loaded(policy: nn.Module) -> bool:
     normalizer: Any = policy._modules.get("normalizer")
     fitted = () if normalizer is None else normalizer.by_key.values()
     return any([vars(each).pop("_was_replaced", False) for each in fitted])  # noqa: C419
+
+
+def may_survey_after(n_updates: int) -> bool:
+    return n_updates % UPDATES_PER_SURVEY == 0
 
 
 def _interval(buffer: Any) -> int:

@@ -75,7 +75,7 @@ def test_an_update_recalls_what_the_collector_did(name):
     model._recall, model._on_step = noting, lambda: outputs.append(latest[-1])
     model.learn(20).learn(25).learn(25, reset_num_timesteps=False)
     loader, source = model._learner.new_loader(), model._source()
-    model._learner.prepare(source.buffer, 1)
+    model._learner.prepare(source.buffer)
     loader.draw(source.buffer, 200, source.env, model.gamma, source.generator)
     slots, envs = np.divmod(loader._reader.windows.indices, model.n_envs)
     expected = [outputs[slot][env] for slot, env in zip(slots, envs, strict=True)]

@@ -129,8 +129,6 @@ def update(learner, rows, generator):
     logged["critic_loss"], errors = learner.regress(taken, twins, shares, rows, is_wary(settings))
     if learner.n_updates % settings.policy_delay == 0:
         logged |= update_actor(learner, rows, generator)
-    else:  # The noise is drawn all the same.
-        actor(learner, rows.states, rows.masks).draw(generator, settings.n_action_samples)
     if learner.n_updates % settings.target_update_interval == 0:
         learner.polyak("critic")
     return errors, logged
