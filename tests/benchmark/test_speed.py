@@ -77,6 +77,16 @@ def test_the_table_gives_our_share_of_the_other_checkouts_speed():
     assert table["fused"][2:] == ["9.00", "100%"]
 
 
+def test_a_run_with_a_callback_is_compared_with_stock_s_with_one():
+    figures = {"stock": [900], "fused": [100], "fused, callback": [200], "stock, callback": [1000]}
+    assert rows("W1", figures)["fused, callback"][2] == "5.00"
+
+
+def test_two_runs_at_once_are_timed_both_ways():
+    figures = contest.time_two_at_once(TINY, warm_up=0, rounds=2)
+    assert [len(times) for times in figures.values()] == [2, 2]
+
+
 def test_the_table_of_changes_pairs_ours_with_stock():
     figures = {"ELU: ACOff": [100, 200], "ELU: SAC": [600, 1600]}
     figures |= {"ELU: PERDQN": [50, 50], "ELU: DQN": [100, 100]}
@@ -130,7 +140,7 @@ def test_a_checkout_is_labelled_by_its_own_commit(tmp_path):
 
 def test_another_checkout_runs_its_own_code_and_trains_as_long(tmp_path, monkeypatch):
     installed(monkeypatch)
-    monkeypatch.setitem(WORKLOADS, "W1", TINY)
+    monkeypatch.setitem(WORKLOADS, "W1", tiny := replace(TINY, has_callback=True))
     other = package_in(tmp_path / "other", OTHER_PACKAGE)
     flags = ["--warm-up", "210", "--rounds", "2", "--beside", str(other), "--out", str(tmp_path)]
     assert command.main(["W1", *flags]) == 0
@@ -139,9 +149,9 @@ def test_another_checkout_runs_its_own_code_and_trains_as_long(tmp_path, monkeyp
     result = json.loads(text)
     assert str(tmp_path) not in text
     assert [*result] == ["format", "part", "machine", "warm_up", "figures"]
-    for name in ("torch", "stock", "other checkout", "fused"):
+    for name in ("torch", "stock", "other checkout", "fused", "fused, callback", "stock, callback"):
         assert len(result["figures"][name]) == 2
-    turns = [each for each in contest.contestants_of(TINY, None).values() if each.library == "ours"]
+    turns = [each for each in contest.contestants_of(tiny, None).values() if each.library == "ours"]
     ours = 210 + 2 * sum(each.lead_in + each.steps for each in turns)
     assert int((other / "sb3_extras" / "steps").read_text()) == ours
 

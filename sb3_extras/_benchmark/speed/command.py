@@ -16,13 +16,13 @@ from rich.console import Console
 from sb3_extras._benchmark.machine import describe_machine, machine_summary
 from sb3_extras._benchmark.speed import changes, parts
 from sb3_extras._benchmark.speed.checkout import read_checkout
-from sb3_extras._benchmark.speed.contest import WorkerFailed, time_workload
+from sb3_extras._benchmark.speed.contest import WorkerFailed, time_two_at_once, time_workload
 from sb3_extras._benchmark.speed.tables import table_of
 from sb3_extras._benchmark.speed.workloads import WORKLOADS, Figures
 from sb3_extras._saving.files import replacing
 
 SPEED_FORMAT = 1
-_DEFAULT_PARTS = (*WORKLOADS, "changes", "replay", "startup")
+_DEFAULT_PARTS = (*WORKLOADS, "changes", "together", "replay", "startup")
 _SMALL_PARTS = {"replay": parts.replay, "startup": parts.startup, "long": parts.long_run}
 _PEER_PACKAGES = ("sbx-rl", "jax", "cpprb", "rltools", "mkl")
 _PEER_WARM_UP = 1000
@@ -34,7 +34,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         description="Run it on an idle machine. SBX, RLtools and cpprb take part if they are "
         "installed, and so do the games of W7 and W8.",
     )
-    every = [*WORKLOADS, "changes", *_SMALL_PARTS]
+    every = [*WORKLOADS, "changes", "together", *_SMALL_PARTS]
     add = parser.add_argument
     add("parts", nargs="*", help=f"of {', '.join(every)}; by default all but long")
     add(
@@ -79,6 +79,8 @@ def _measure(part: str, options: argparse.Namespace) -> Figures:
         return time_workload(
             WORKLOADS[part], options.warm_up, options.peer_warm_up, options.rounds, options.beside
         )
+    if part == "together":
+        return time_two_at_once(WORKLOADS["W10"], options.warm_up, options.rounds)
     if part == "changes":
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             return process.submit(changes.time_changes, options.warm_up, options.rounds).result()

@@ -6,7 +6,7 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -23,6 +23,7 @@ from sb3_extras._benchmark.speed.workloads import (
 
 _OUR_FOLDER = Path(__file__).parents[3]
 _VERSIONS = ("ours", "beside")  # The libraries whose speed depends on how far they have trained.
+_LONGER_WHEN_SHARING = 4  # So that a round holds the update's own trials of a second thread.
 
 
 class WorkerFailed(RuntimeError):
@@ -78,6 +79,7 @@ class Contestant(NamedTuple):
     steps: int  # Timed in each round.
     cores: list[int]
     backend: str | None = None
+    timing: str = "time"  # The trainer's method.
 
     @property
     def lead_in(self) -> int:
@@ -97,6 +99,11 @@ def contestants_of(workload: Workload, beside: Checkout | None) -> dict[str, Con
     if beside and not workload.is_default:
         contestants[beside.label] = Contestant("beside", steps, one, "fused")
     contestants["fused"] = Contestant("ours", steps, one, "fused")
+    if workload.has_callback:
+        for name in ("fused", "stock"):
+            contestants[f"{name}, callback"] = contestants[name]._replace(
+                timing="time_with_callback"
+            )
     if workload.has_rltools:
         contestants |= {build: Contestant(build, steps, one) for build in rltools_builds()}
     if len(cores) > 1:
@@ -131,6 +138,31 @@ def time_workload(
         return times | {"dense floor": [workers["ours"].call("dense_floor", cores[0])]}
 
 
+def time_two_at_once(workload: Workload, warm_up: int, rounds: int) -> Figures:
+    """The slower run's microseconds per step, with a core each and with both sharing two."""
+    cores, steps = usable_cores()[:2], workload.steps_per_round * _LONGER_WHEN_SHARING
+    ways = {
+        "one thread each (us)": (cores[:1], cores[-1:]),
+        "two threads each (us)": (cores, cores),
+    }
+    with contextlib.ExitStack() as stack:
+        pair = [stack.enter_context(_start("ours", workload, _OUR_FOLDER)) for _ in range(2)]
+
+        def at_once(requests: Iterable[tuple[Any, ...]]) -> list[Any]:
+            for each, request in zip(pair, requests, strict=True):
+                each.send(*request)
+            return [each.receive() for each in pair]
+
+        least = workload.learning_starts + workload.steps_per_update
+        at_once(("train", max(warm_up, least), own) for own in ways["one thread each (us)"])
+        times: Figures = {name: [] for name in ways}
+        for _ in range(rounds):
+            for name, pinning in ways.items():
+                at_once(("train", steps // 4, own) for own in pinning)
+                times[name].append(max(at_once([("time", steps)] * 2)))
+        return times
+
+
 def _round(
     contestants: dict[str, Contestant], workers: dict[str, _Worker]
 ) -> Iterator[tuple[str, float]]:
@@ -140,7 +172,7 @@ def _round(
         if each.backend:
             own.call("use_backend", each.backend)
         own.call("train", each.lead_in, each.cores)
-        yield name, own.call("time", each.steps)
+        yield name, own.call(each.timing, each.steps)
         trained[each.library] += each.lead_in + each.steps
     if "beside" in workers:  # Ours has several turns, and its networks would become the sparser.
         workers["beside"].call("train", trained["ours"] - trained["beside"], usable_cores()[:1])

@@ -28,9 +28,10 @@ def _table(title: str, headers: list[str], rows: list[list[str]]) -> Table:
 
 
 def _workload_table(part: str, figures: Figures) -> Table:
-    stock, fused = figures["stock"], figures["fused"]
     rows = []
     for name, values in figures.items():
+        suffix = ", callback" if name.endswith(", callback") else ""
+        stock, fused = figures[f"stock{suffix}"], figures[f"fused{suffix}"]
         ratios = f"{speed_up(stock, values):.2f}", f"{1 / speed_up(fused, values):.0%}"
         rows.append([name, *_summary(values), *ratios])
     title = f"{part}: microseconds per step on {WORKLOADS[part].env}"

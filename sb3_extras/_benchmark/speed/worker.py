@@ -52,11 +52,11 @@ def _updates(model: "OffPolicyAlgorithm") -> int:
     return int(model.logger.name_to_value["train/n_updates"])
 
 
-def microseconds_per_step(model: "OffPolicyAlgorithm", steps: int) -> float:
+def microseconds_per_step(model: "OffPolicyAlgorithm", steps: int, callback: Any = None) -> float:
     """For a model that has begun to update. Raises unless it makes every update that is due."""
     steps_before, updates_before = model.num_timesteps, _updates(model)
     start = time.perf_counter()
-    model.learn(steps, reset_num_timesteps=False)
+    model.learn(steps, callback, reset_num_timesteps=False)
     if type(model).__module__.startswith("sbx"):  # JAX returns before its work is done.
         importlib.import_module("jax").block_until_ready(model.policy.qf_state)
     seconds, taken = time.perf_counter() - start, model.num_timesteps - steps_before
@@ -86,6 +86,12 @@ class Trainer:
 
     def time(self, steps: int) -> float:
         return microseconds_per_step(self._model, steps)
+
+    def time_with_callback(self, steps: int) -> float:
+        from stable_baselines3.common.callbacks import CheckpointCallback
+
+        never_saving = CheckpointCallback(save_freq=steps + 1, save_path=os.curdir)
+        return microseconds_per_step(self._model, steps, never_saving)
 
     def dense_floor(self, core: int) -> float:
         """Microseconds for one update's matrix products alone, at BLAS's rate on large ones."""

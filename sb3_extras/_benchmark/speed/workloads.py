@@ -65,6 +65,7 @@ class Workload:
     burst: int = 1
     buffer_size: int = 1_000_000
     has_rltools: bool = False
+    has_callback: bool = False  # Whether it is also timed with one.
     game_package: str | None = None  # For a workload on frames, with the default CNN.
     longest_warm_up: int | None = None
     steps_per_update: int = 1
@@ -81,7 +82,7 @@ class Workload:
 
 
 WORKLOADS = {
-    "W1": Workload("CartPole-v1", "DQN", "PERDQN", 64, 32, 1000),
+    "W1": Workload("CartPole-v1", "DQN", "PERDQN", 64, 32, 1000, has_callback=True),
     "W2": Workload("LunarLander-v3", "DQN", "PERDQN", 256, 128, 400, burst=4),
     "W3": Workload("Pendulum-v1", "TD3", "DelayedTD3", 128, 128, 300, has_rltools=True),
     "W4": Workload("HalfCheetah-v5", "TD3", "DelayedTD3", 256, 256, 150, has_rltools=True),
