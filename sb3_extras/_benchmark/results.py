@@ -86,9 +86,9 @@ def _slug(text: str) -> str:
 
 
 def _holds_all(current: dict[str, Any], recorded: dict[str, Any]) -> bool:
+    """An argument that is gone counts as None, which is off."""
     return all(
-        name in current
-        and (_holds_all(current[name], value) if name == "policy" else current[name] == value)
+        _holds_all(current.get(name, {}), value) if name == "policy" else current.get(name) == value
         for name, value in recorded.items()
     )
 

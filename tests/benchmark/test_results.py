@@ -71,6 +71,13 @@ def test_a_changed_default_is_noticed_beside_a_new_argument(cls, gain_an_argumen
     assert stale == {"dqn"}
 
 
+@pytest.mark.parametrize(("lost", "is_current"), [("replay_buffer_class", True), ("gamma", False)])
+def test_a_lost_argument_matters_unless_it_was_none(lost, is_current):
+    run = next(run for run in stock_runs() if run.name == "dqn")
+    del run.defaults[lost]
+    assert bool(find_result(RESULTS / "standard", run)) == is_current
+
+
 def test_results_of_format_1_are_reported_whole(tmp_path):
     out = shutil.copytree(Path(__file__).parents[1] / "fixtures/format1/results", tmp_path / "out")
     assert main(["report", str(out)]) == 0
