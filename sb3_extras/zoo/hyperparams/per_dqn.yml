@@ -20,20 +20,10 @@ CartPole-v1:
   target_update_interval: 250
   policy_kwargs: {net_arch: [64, 64], layer_norm: false, n_atoms: 1}
 
-# Tuned.
+# Tuned: the defaults.
 Acrobot-v1:
   n_timesteps: 100_000
   policy: MlpPolicy
-  learning_rate: lin_2e-3
-  batch_size: 128
-  train_freq: 1
-  n_steps: 1
-  exploration_fraction: 0.05
-  exploration_final_eps: 0.1
-  random_steps: 100
-  tau: 1.0
-  target_update_interval: 250
-  policy_kwargs: {net_arch: [64, 64], layer_norm: false, n_atoms: 1}
 
 # Tuned. Held actions find the goal.
 MountainCar-v0:

@@ -33,5 +33,3 @@ envs:
       - acoff_defaults
       - delayed_td3_defaults
       - ou_ddpg_defaults
-  # A random policy scores about -100 here, and standing still 1,000.
-  Ant-v4: {steps: 100000, algorithms: [acoff_defaults], evaluations: 10, episodes: 3}
