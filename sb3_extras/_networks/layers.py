@@ -8,15 +8,13 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from sb3_extras._checks import is_library_code
 from sb3_extras._tape.support import has_hooks
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-_SAMPLED = 256
 # Beside the policies, so that no copy or file holds one.
 _LOCKS: "weakref.WeakKeyDictionary[nn.Module, threading.RLock]" = weakref.WeakKeyDictionary()
 if hasattr(os, "register_at_fork"):  # The thread that holds one does not live on in a child.
@@ -59,22 +57,3 @@ def locked(method: Method) -> Method:
             return method(self, *args, **kwargs)
 
     return call  # type: ignore[return-value]
-
-
-def sample_of(tensors: Iterable[Tensor]) -> Tensor:
-    """Some evenly spaced entries of each, which tell whether it was changed."""
-    parts = []
-    with torch.no_grad():
-        for each in tensors:
-            step = each.numel() // _SAMPLED | 1  # Odd, so that it meets all of 2**n columns.
-            parts.append(each.contiguous().as_strided([-(-each.numel() // step)], [step]))
-        return torch.cat(parts)
-
-
-def parameters_in(network: nn.Module) -> list[Any]:
-    """Several times quicker than `parameters`, and a shared one comes more than once."""
-    found = [each for each in network._parameters.values() if each is not None]
-    for child in network._modules.values():
-        if child is not None:
-            found += parameters_in(child)
-    return found

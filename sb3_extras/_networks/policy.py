@@ -20,7 +20,7 @@ from sb3_extras._checks import check_choice, copy_containers, refuse_unused, who
 from sb3_extras._glossary import documented
 from sb3_extras._networks.atoms import Atoms
 from sb3_extras._networks.images import extractor_for, is_other_frame
-from sb3_extras._networks.layers import parameters_in, sample_of, submodule
+from sb3_extras._networks.layers import submodule
 from sb3_extras._networks.memory import USUAL_UNITS, Memory, memory_of, output_size
 from sb3_extras._networks.network import ValueNetwork, prepare_inputs
 from sb3_extras._networks.normalizer import ObservationNormalizer, normalizable_keys
@@ -28,6 +28,7 @@ from sb3_extras._networks.norms import add_norms, normed_weights, to_unit_length
 from sb3_extras._networks.predictor import Predictor
 from sb3_extras._networks.recalled import BesideMemory
 from sb3_extras._networks.reward_scale import RewardScale
+from sb3_extras._networks.weight_sample import parameters_in, sample_of, still_has
 from sb3_extras._spaces import ActionFormat, by_key
 
 _LEFT_BY_STEP = "left_by_step"  # A buffer: a sample of the acting network's parameters.
@@ -174,7 +175,7 @@ class ExtrasPolicy(Predictor):
             return acting
         left = self._buffers.get(_LEFT_BY_STEP)
         if left is not None and not (torch.compiler.is_compiling() or torch.jit.is_tracing()):
-            vars(self)["_deploys_average"] = torch.equal(left, self._sample())
+            vars(self)["_deploys_average"] = still_has(acting, left)
         return submodule(self, f"{self._acting}_target") if self._deploys_average else acting
 
     def _restart_average(self) -> bool:

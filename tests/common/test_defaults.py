@@ -235,6 +235,15 @@ def test_predict_follows_a_change_to_any_layer(cls, layer):
     assert model.policy._deployed() is network
 
 
+@pytest.mark.parametrize("change", [lambda weight: weight * 2, lambda weight: (weight * 2).t()])
+def test_predict_follows_a_weight_that_is_replaced_after_an_earlier_call(change):
+    policy = small(PERDQN).learn(20).policy
+    assert policy._deployed() is policy.q_net_target
+    square = next(each for each in policy.q_net.parameters() if each.shape == (16, 16))
+    square.data = change(square.data)
+    assert policy._deployed() is policy.q_net
+
+
 def test_acoff_s_rate_decays_until_a_script_sets_its_own():
     model = small(ACOff)
     model._n_updates = 30_000
