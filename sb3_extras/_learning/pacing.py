@@ -5,7 +5,6 @@ than one thread alone. Their number changes no result, which is why a clock may 
 """
 
 _WINDOW_SECONDS = 0.05
-_MOST_LOST_SECONDS = 0.005  # By a trial of threads, which may also take another run's core.
 _FEWEST_WINDOWS_BETWEEN_TRIALS, _MOST_WINDOWS_BETWEEN_TRIALS = 4, 64
 # Threads also slow what follows an update, since they leave the weights in other cores' caches.
 _LEAST_GAIN = 1.15
@@ -26,9 +25,7 @@ class ThreadPacer:
         """Takes the times of one update."""
         self._began = self._began if self._updates else start
         self._seconds, self._updates = self._seconds + end - start, self._updates + 1
-        is_trial = self.parallel and not self._windows_in_a_row
-        lost = self._seconds - self._updates * self._costs[False] if is_trial else 0
-        if self._seconds < _WINDOW_SECONDS and lost < _MOST_LOST_SECONDS:
+        if self._seconds < _WINDOW_SECONDS:
             return
         if self._seconds < _LEAST_SHARE * (end - self._began):
             self.parallel, self._seconds, self._updates = False, 0.0, 0

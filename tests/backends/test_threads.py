@@ -130,13 +130,6 @@ def test_the_pacer_follows_whichever_way_is_quicker():
         assert clock.used[-4000:].count(wanted) > 0.97 * 4000
 
 
-def test_a_losing_trial_of_threads_is_cut_short():
-    clock = Clock()
-    for _ in range(100):
-        clock.update(0.01)
-    assert 0 < clock.used.count(True) <= 2
-
-
 def test_the_pacer_soon_returns_after_a_passing_load():
     clock = Clock()
     for update in range(4000):
