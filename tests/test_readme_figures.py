@@ -46,7 +46,7 @@ def speed_result(part):
 
 
 def test_the_version_that_was_measured():
-    machines = [speed_result(part)["machine"] for part in TIMED] + [
+    machines = [
         result.machine
         for folder in ("standard", "minatar")
         for task in tasks(folder)
