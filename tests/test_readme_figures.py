@@ -72,6 +72,22 @@ def test_means_on_deepmind_control():
     assert len(rows) == 6
 
 
+def test_means_on_the_bodies():
+    bodies = published.comparable(tasks("bodies"))
+    envs = [task.env for task in bodies]
+    header, *rows = table("Agent")
+    assert [f"{name}-v4" for name in header[1:-1]] == envs
+    for agent, *shown in rows:
+        means = [
+            published.mean_return(only_entry(task), 100_000)
+            if agent == "`ACOff`"
+            else published.returns_of(agent, task.env)[100_000]
+            for task in bodies
+        ]
+        expected = [*(f"{mean:,.0f}" for mean in means), f"{published.score(envs, means):.2f}"]
+        assert [cell.strip("*") for cell in shown] == expected
+
+
 def test_medians_with_no_arguments():
     folders = [ROOT / "results" / name for name in ("small-tasks", "shop", "operations")]
     checks = [check for each in folders for check in load_checks(each, read_plan(each))]
