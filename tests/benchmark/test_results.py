@@ -43,7 +43,7 @@ def stored(tmp_path):
     return out, command, out / read_plan(out)[0].file
 
 
-@pytest.mark.parametrize("name", ["standard", "ablation", "defaults", "warm-up", "strong"])
+@pytest.mark.parametrize("name", ["standard", "same-settings", "defaults", "warm-up", "strong"])
 def test_the_published_results_are_whole(name):
     study = load_study(RESULTS / name)
     assert study.tasks and not study.missing

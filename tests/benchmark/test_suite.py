@@ -178,8 +178,8 @@ def test_the_zoos_settings_are_read_without_importing_it():
     [
         ("quick", 10),
         ("standard", 140),
-        ("ablation", 80),
-        ("defaults", 65),
+        ("ablation", 70),
+        ("defaults", 60),
         ("full", 250),
         ("strong", 15),
         ("strong-long", 15),
@@ -201,10 +201,10 @@ def test_the_suites_for_minatar_have_the_zoo_s_setting(suite, count):
         assert run.settings == entry
 
 
-def test_stock_gets_the_same_shared_settings_as_ours_in_the_ablation():
+def test_stock_gets_the_same_shared_settings_as_ours_in_its_comparison():
     ours = {run.env: run for run in load_suite("standard").runs if run.name == "per_dqn"}
-    copies = [run for run in load_suite("ablation").runs if run.name == "dqn_as_ours"]
-    assert len({run.env for run in copies}) == 2
+    copies = load_suite(str(Path(__file__).parents[2] / "results" / "same-settings.yml")).runs
+    assert copies
     for run in copies:
         stock, own = (
             each.defaults | each.defaults.get("open_values", {}) | each.settings

@@ -17,22 +17,11 @@ variants:
   no_delay: {algorithm: delayed_td3, settings: {policy_delay: 1}}
   bursts_of_200: {algorithm: delayed_td3, settings: {train_freq: 200, gradient_steps: 200}}
   no_noise_decay: {algorithm: ou_ddpg, settings: {noise_decay: 0}}
-  # Stock DQN with all of PERDQN's settings that it has an argument for.
-  dqn_as_ours:
-    algorithm: dqn
-    zoo: false
-    settings:
-      batch_size: 64
-      train_freq: 2
-      target_update_interval: 250
-      policy_kwargs: {net_arch: [64, 64]}
 
 envs:
   CartPole-v1:
     steps: 50000
-    algorithms: [uniform_replay, one_step, dqn_as_ours]
-    settings:
-      dqn_as_ours: {learning_rate: lin_2e-3, n_steps: 10, exploration_final_eps: 0.1}
+    algorithms: [uniform_replay, one_step]
   MountainCar-v0:
     steps: 120000
     algorithms: [uniform_replay, one_step, no_holds, repeat_4]
@@ -42,16 +31,6 @@ envs:
   MountainCarContinuous-v0:
     steps: 30000
     algorithms: [ou_ddpg, no_noise_decay]
-  Acrobot-v1:
-    steps: 100000
-    algorithms: [dqn_as_ours]
-    settings:
-      dqn_as_ours:
-        learning_rate: lin_2e-3
-        batch_size: 128
-        train_freq: 1
-        exploration_fraction: 0.05
-        exploration_final_eps: 0.1
   LunarLander-v3:
     steps: 100000
     algorithms: [uniform_replay]
