@@ -44,9 +44,10 @@ def _has_view(tensor: Tensor) -> bool:
 
 def parameters_in(network: nn.Module) -> list[Any]:
     """Several times quicker than `parameters`, and a shared one comes more than once."""
-    found, modules = [], [network]
+    found: list[Any] = []
+    modules: list[Any] = [network]
     while modules:
         if (module := modules.pop()) is not None:
             found += module._parameters.values()
-            modules += reversed(module._modules.values())  # type: ignore[arg-type]
+            modules += reversed(module._modules.values())
     return [each for each in found if each is not None]
