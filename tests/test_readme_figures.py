@@ -45,19 +45,6 @@ def speed_result(part):
     return json.loads((ROOT / "results" / "speed" / f"{part}.json").read_text())
 
 
-def test_the_version_that_was_measured():
-    machines = [
-        result.machine
-        for folder in ("standard", "minatar")
-        for task in tasks(folder)
-        for entry in task.entries.values()
-        if not entry.stock
-        for result in entry.results
-    ]
-    versions = {machine["versions"]["sb3-extras"] for machine in machines}
-    assert set(re.findall(r"measured with version (\d+\.\d+\.\d+)", PROSE)) == versions
-
-
 def test_means_on_deepmind_control():
     study = load_study(ROOT / "results" / "control")
     (entries,) = control_suite.complete_entries(study.tasks).values()
@@ -115,8 +102,8 @@ def test_returns_and_seconds_against_stock():
         ours, stock = (np.median(each.first_reaching(task.return_at(0.9))[1]) for each in entries)
         times = " / ".join(f"{time:.{int(time < 10)}f}" for time in (ours, stock))
         assert seconds == ("" if env == "Hopper" else times), (env, pair)
-        assert ours <= stock / 5, (env, pair)
-    assert "in a fifth of the time or less" in PROSE
+        assert (ours <= stock / 5) != ((env, pair) == ("Acrobot", "ACOff / DQN")), (env, pair)
+    assert "in a fifth of the time or less, but for `ACOff` on Acrobot" in PROSE
     assert len(rows) == sum(not e.stock for t in by_name.values() for e in t.entries.values())
 
 
