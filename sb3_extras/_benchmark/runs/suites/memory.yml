@@ -1,4 +1,4 @@
-# `memory=True` and no other argument, beside the same classes on a stack of four observations and
+# `memory=True` and no other argument, beside one of the classes on a stack of four observations and
 # actions. RecurrentPPO has the settings of the zoo's NoVel entries.
 seeds: [910, 911, 912]
 steps: 200000
@@ -26,13 +26,15 @@ envs:
   sb3_extras/PendulumNoVel-v1:
     steps: 100000
     evaluations: &early [2500, 5000, 7500, 10000, 15000, 20000, 30000, 50000, 75000]
+    episodes: 30
     algorithms: [acoff_memory, delayed_td3_memory, recurrent_ppo]
     settings:
       recurrent_ppo: {n_envs: 4, n_steps: 1024, gamma: 0.9, use_sde: true, sde_sample_freq: 4}
-  sb3_extras/PendulumNoVelStacked-v1: {algorithms: [acoff_stack], steps: 100000, evaluations: *early}
+  sb3_extras/PendulumNoVelStacked-v1: {algorithms: [acoff_stack], steps: 30000, episodes: 30}
   sb3_extras/CartPoleNoVel-v1:
     steps: 100000
     evaluations: *early
+    episodes: 30
     algorithms: [acoff_memory, per_dqn_memory, recurrent_ppo]
     settings:
       recurrent_ppo:
@@ -44,10 +46,9 @@ envs:
         n_epochs: 20
         learning_rate: lin_0.001
         clip_range: lin_0.2
-  sb3_extras/CartPoleNoVelStacked-v1:
-    {algorithms: [acoff_stack, per_dqn_stack], steps: 100000, evaluations: *early}
+  sb3_extras/CartPoleNoVelStacked-v1: {algorithms: [per_dqn_stack], steps: 50000, episodes: 30}
   sb3_extras/TMaze-v0: &memory {algorithms: [acoff_memory, per_dqn_memory]}
-  sb3_extras/TMazeStacked-v0: &stack {algorithms: [acoff_stack, per_dqn_stack]}
+  sb3_extras/TMazeStacked-v0: &stack {algorithms: [per_dqn_stack]}
   sb3_extras/RepeatFirstEasy-v0: {<<: *memory, steps: 300000}
   sb3_extras/RepeatFirstEasyStacked-v0: {<<: *stack, steps: 300000}
   sb3_extras/RepeatPreviousEasy-v0: {<<: *memory, steps: 300000}
