@@ -52,6 +52,7 @@ from sb3_extras._base.constructor import refuse_models_keywords
 from sb3_extras._base.defaults import fill_in
 from sb3_extras._base.memories import Memories, check_trained, refuse_lstm_policy
 from sb3_extras._base.options import Option
+from sb3_extras._base.passes import Passes
 from sb3_extras._base.predictions import Predictions
 from sb3_extras._base.presets import Preset, arguments_under
 from sb3_extras._base.rehearsal import leaving_no_trace
@@ -105,7 +106,7 @@ _UPDATES_BETWEEN_LOGS = 1000  # In `pretrain`.
 _NOT_SAVED = (
     *("_settings", "_lookout", "_learner", "_collector", "_diagnostics", "_users_train"),
     *("_predictions", "_actions", "_cleanups", "_device_was_auto", "_last_scores"),
-    *("_is_learning", "_acts_in_predict", "_memories"),
+    *("_is_learning", "_acts_in_predict", "_memories", "_rate_share"),
 )
 
 
@@ -131,6 +132,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
     random_steps: Any
     random_episodes: int
     _is_learning = _acts_in_predict = False
+    _rate_share = 1.0  # Less within `pretrain`.
     # What files keep of the env and the run. None is unknown.
     _mid_step = _had_demonstrations = _began_as_stock = False
     _trained_with_masks: bool | None = False
@@ -870,7 +872,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         if burst is None or burst.rates is None:
             burst, logged = self._begin_burst(), {}
         else:
-            logged = burst.rates.set(progress, self._n_updates)
+            logged = burst.rates.set(progress, self._n_updates, self._rate_share)
         rule, source, _, first_beta, _ = burst
         if first_beta is not None:
             logged["train/priority_beta"] = source.buffer.beta = 1 - (1 - first_beta) * progress
@@ -951,7 +953,8 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         if optimizers is None:
             optimizers = [*self._optimizers().values()]
         rates = self._rates(optimizers if isinstance(optimizers, list) else [optimizers])
-        for name, rate in rates.set(self._current_progress_remaining, self._n_updates).items():
+        progress = self._current_progress_remaining
+        for name, rate in rates.set(progress, self._n_updates, self._rate_share).items():
             self.logger.record(name, rate)
 
     def _rates(self, optimizers: list[Optimizer]) -> Rates:
@@ -1028,7 +1031,8 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
     ) -> Self:
         """Learn from the demonstrations and the replay buffer, without an env step.
 
-        Schedules run their whole course within the call. A later `learn` has no random warm-up.
+        Schedules run their whole course within the call, and a constant rate fades as the same data
+        is passed over again and again. A later `learn` has no random warm-up.
 
         :param callback: its `on_step` follows each update, and stops the rest by returning False.
         :param gradient_steps: how many updates.
@@ -1040,12 +1044,16 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
             self._logger = configure_logger(self.verbose, self.tensorboard_log, name)
         callback, progress = self._init_callback(callback), self._current_progress_remaining
         callback.on_training_start({"self": self, "gradient_steps": gradient_steps}, globals())
+        buffers = [each for each in (shown, self.replay_buffer) if each is not None]
+        passes = Passes(vars(self).setdefault("_passes_state", {}), buffers)
         with contextlib.ExitStack() as stack:
             stack.callback(lambda: self.policy.set_training_mode(False))
             stack.callback(setattr, self, "_current_progress_remaining", progress)
+            stack.callback(vars(self).pop, "_rate_share", None)
             stack.enter_context(self._running(callback, lambda: shown or self.replay_buffer))
             for step in stack.enter_context(tqdm(range(gradient_steps), disable=not progress_bar)):
                 self._current_progress_remaining = 1 - step / gradient_steps
+                self._rate_share = passes.next_share(self.batch_size)
                 self.train(gradient_steps=1, batch_size=self.batch_size)
                 self._on_pretraining_step()
                 if (step + 1) % _UPDATES_BETWEEN_LOGS == 0 or step + 1 == gradient_steps:

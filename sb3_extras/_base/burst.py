@@ -35,11 +35,15 @@ class Rates:
             rate = schedule(1) if is_constant(schedule) else None
             self._entries.append((f"train/{name}", rate, schedule, groups[name]))
 
-    def set(self, progress_remaining: float, n_updates: int) -> dict[str, float]:
-        """Gives them by their names in the logs."""
+    def set(self, progress_remaining: float, n_updates: int, share: float) -> dict[str, float]:
+        """Gives them by their names in the logs.
+
+        :param share: of each constant rate that is used.
+        """
         slowing, rates = math.sqrt(1 + self._decay * n_updates), {}
         for name, rate, schedule, groups in self._entries:
-            rate = rates[name] = (schedule(progress_remaining) if rate is None else rate) / slowing
+            rate = schedule(progress_remaining) if rate is None else rate * share
+            rate = rates[name] = rate / slowing
             for group in groups:
                 group["lr"] = rate
         return rates

@@ -29,6 +29,7 @@ def still_has(network: nn.Module, sample: Tensor) -> bool:
     """The views are kept, since making them takes longer than the rest of a `predict`."""
     parameters = parameters_in(network)
     places = [*map(Tensor.data_ptr, parameters), *map(Tensor.numel, parameters)]
+    places += map(Tensor.is_contiguous, parameters)
     known, views = _VIEWS.get(network, (None, []))
     if places != known:
         if not all(map(_has_view, [sample, *parameters])):

@@ -300,8 +300,18 @@ class ACOff(ActorCritic):
         if isinstance(self.ent_coef, str):
             excess = evaluated.entropy.detach() - self._entropy_target(evaluated.distribution)
             self._step("log_ent_coef", (self.log_ent_coef * excess).sum() * live(self._trust))
-            self.log_ent_coef.detach().clamp_(losses.LOG_ENT_COEF_MIN, losses.LOG_ENT_COEF_MAX)
+            tuned = self.log_ent_coef.detach()
+            tuned.clamp_(losses.LOG_ENT_COEF_MIN, losses.LOG_ENT_COEF_MAX)
+            if self._imitates(batch):
+                tuned.copy_(tuned.minimum(torch.ones_like(tuned) * live(self._most_log_ent_coef)))
         return metrics
+
+    def _most_log_ent_coef(self) -> float:
+        """A narrow demonstrator would drive the weight up until it outpulls the imitation term.
+
+        The model's own states have no such term, and there it would undo the policy.
+        """
+        return math.log(initial_ent_coef("ent_coef", self.ent_coef) / min(self._bc_weight(), 1))
 
     def td_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Each transition's loss and TD error, as columns. Override it for another loss.

@@ -32,7 +32,7 @@ class Task:
     online_episodes: int
     episodes: int  # Of a first look at a snapshot. An offline score has four times as many.
     demonstrator_settings: dict[str, Any] = field(default_factory=dict)
-    seeds: tuple[int, ...] = (900,)
+    seeds: tuple[int, ...] = (920, 921, 922)
     expert: Policy | None = None  # The good demonstrator, if that is no trained one.
 
     def dataset_id(self, quality: str) -> str:
@@ -51,10 +51,10 @@ TASKS = {
         Task(
             "Pendulum-v1",
             (ACOff, DelayedTD3, OUDDPG),
-            demonstrator_steps=6_000,
-            snapshot_every=200,
+            demonstrator_steps=4_000,
+            snapshot_every=50,
             transitions=5_000,
-            updates=5_000,
+            updates=10_000,
             online_learners=(ACOff, DelayedTD3),
             online_steps=6_000,
             evaluate_every=500,
@@ -67,7 +67,7 @@ TASKS = {
             demonstrator_steps=24_000,
             snapshot_every=2_000,
             transitions=20_000,
-            updates=5_000,
+            updates=10_000,
             online_learners=(PERDQN,),
             online_steps=24_000,
             evaluate_every=2_000,
@@ -82,7 +82,7 @@ TASKS = {
             demonstrator_steps=30_000,
             snapshot_every=2_000,
             transitions=20_000,
-            updates=5_000,
+            updates=10_000,
             online_learners=(ACOff,),
             online_steps=18_000,
             evaluate_every=1_500,

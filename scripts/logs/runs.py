@@ -20,7 +20,7 @@ from scripts.demonstrations.tasks import policy_of, score
 from scripts.logs.plants import NOISE, PLANTS, Policy, record, with_noise
 from scripts.logs.tasks import TASKS, as_model
 
-GAMMA, UPDATES = 0.99, 6_000
+GAMMA, UPDATES = 0.99, 20_000
 Result = dict[str, Any]
 
 _READING = """

@@ -17,6 +17,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3, Replayable, ResumableCheckpoint
+from sb3_extras._base import passes
 from tests.mixed_envs import RandomMixed
 from tests.support import (
     BOX,
@@ -131,6 +132,35 @@ def test_pretraining_goes_on_exactly_from_a_file_without_an_env(cls, tmp_path, c
     assert_identical(cls.load(tmp_path / "model").load_demonstrations(data).pretrain(5), whole)
     cls.load(tmp_path / "model", Random(actions_for(cls))).learn(1)
     assert "load_demonstrations" in caplog.text
+
+
+@each_class
+def test_a_constant_rate_fades_on_the_same_data(cls, tmp_path, monkeypatch):
+    monkeypatch.setattr(passes, "_PASSES", 2)
+    monkeypatch.setattr(passes, "_FEWEST_UPDATES", 3)
+
+    def rate(model):
+        return model._critics_optimizer().param_groups[0]["lr"]
+
+    data = logged(Random(actions_for(cls)), 20)  # Two passes are five batches of 8.
+    model = shown(cls, data=data, learning_rate=0.01)
+    assert [rate(model.pretrain(5)) for _ in range(2)] == pytest.approx([0.01, 0.01 / 4])
+    model.save(tmp_path / "model")
+    same, other = (cls.load(tmp_path / "model") for _ in range(2))
+    assert rate(same.load_demonstrations(data).pretrain(10)) == pytest.approx(0.01 / 16)
+    other.load_demonstrations(data | {"rewards": data["rewards"] + 1})
+    assert rate(other.pretrain(1)) == 0.01
+    assert rate(model.learn(20)) == 0.01
+    assert rate(model.pretrain(1)) == 0.01
+    scheduled = shown(cls, data=data, learning_rate=lambda progress: 0.01 + progress)
+    assert rate(scheduled.pretrain(10)) == pytest.approx(0.11)
+
+
+@pytest.mark.parametrize("backend", ["fused", "torch"])
+@pytest.mark.parametrize(("bc_coef", "most"), [(1, 0.1), (10, 0.1), (0.5, 0.2)])
+def test_the_entropy_weight_does_not_rise_against_the_imitation(backend, bc_coef, most):
+    options = {"target_entropy": 5, "learning_rate": 0.05, "bc_coef": bc_coef, "backend": backend}
+    assert shown(ACOff, **options).pretrain(90).ent_coef_tensor.item() == pytest.approx(most)
 
 
 def test_a_copy_of_a_model_has_the_demonstrations():
