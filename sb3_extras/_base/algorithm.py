@@ -8,7 +8,6 @@ import functools
 import inspect
 import io
 import logging
-import math
 import os
 import pickle
 import uuid
@@ -40,12 +39,13 @@ from typing_extensions import Self
 
 from sb3_extras import _checks as checks
 from sb3_extras import _migrations
-from sb3_extras._acting import env_state, exploration, flat_observations, simulators, warm_up
+from sb3_extras._acting import env_state, exploration, flat_observations, simulators
 from sb3_extras._acting.collector import Collector, Infos, Step, has_masks
 from sb3_extras._acting.env_wrappers import normalizes_inside, turns_images
 from sb3_extras._acting.given_actions import flat_actions, sampled_actions
 from sb3_extras._acting.last_masks import telling_last_masks
 from sb3_extras._acting.vector_env import adapter_of
+from sb3_extras._acting.warm_up import Progress, WarmUp
 from sb3_extras._base import users_code
 from sb3_extras._base.burst import Burst, Rates, record_burst
 from sb3_extras._base.constructor import refuse_models_keywords
@@ -106,7 +106,7 @@ _UPDATES_BETWEEN_LOGS = 1000  # In `pretrain`.
 _NOT_SAVED = (
     *("_settings", "_lookout", "_learner", "_collector", "_diagnostics", "_users_train"),
     *("_predictions", "_actions", "_cleanups", "_device_was_auto", "_last_scores"),
-    *("_is_learning", "_acts_in_predict", "_memories", "_rate_share"),
+    *("_is_learning", "_acts_in_predict", "_memories", "_rate_share", "_warm_up"),
 )
 
 
@@ -117,7 +117,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
     _file_name: ClassVar[str]  # Written into files, and shared by subclasses.
     _action_spaces: ClassVar[tuple[type, ...]]
     _presets: ClassVar[dict[str, Preset]]
-    _usual_learning_starts: ClassVar[int]  # Of a class whose defaults have the "auto" warm-up.
+    _usual_learning_starts: ClassVar[int] = 0  # Of a class whose defaults have the "auto" warm-up.
     _usual_rate: ClassVar[float]  # Of a class whose defaults let it decay.
     _usual_n_steps: ClassVar[int] = 3
     _tapers_returns: ClassVar[bool] = False  # Under `n_steps=None`.
@@ -315,6 +315,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         self._users_train = UsersTrain(name, self._learner, actions, settings)
         self._diagnostics = Diagnostics(name, state("_diagnostics_state", {}))
         self._collector = Collector(actions, self.n_envs)
+        self._warm_up = WarmUp(actions, settings, self._filled_in, self._usual_learning_starts)
         updates = self._learner.backend
         self._predictions = Predictions(name, self.observation_space, actions, settings, updates)
         self._memories = None
@@ -510,7 +511,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
             self.optimize_memory_usage = shares_frames
         self._begin_collecting(env, resets)
         if self._is_default("learning_starts"):
-            start = warm_up.learning_starts_within(self._usual_learning_starts, last_step)
+            start = self._warm_up.start_within(last_step)
             self.learning_starts = self._filled_in["learning_starts"] = start
             self._follow_settings()
         steps = range(self.num_timesteps, last_step)
@@ -664,20 +665,9 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
 
     def _warm_up_end(self, learning_starts: int) -> float:
         """The step at which random actions end, as far as is known now."""
-        progress = warm_up.Progress(self.num_timesteps, self._episode_num)
-        if not self._has_auto_warm_up(learning_starts):
-            return warm_up.fixed_end(self._settings.values, learning_starts, progress)
-        goes_on = progress.is_early(self._n_updates) or self._is_blind()
+        progress = Progress(self.num_timesteps, self._episode_num, self._n_updates)
         is_needless = self._explores_by_itself() or self._learner.scales.has_trained_weights
-        return math.inf if goes_on and not is_needless else learning_starts
-
-    def _has_auto_warm_up(self, learning_starts: int) -> bool:
-        """A default gives way to a `learning_starts` that a script has set since."""
-        if self.random_steps != "auto" or "random_steps" not in self._filled_in:
-            return self.random_steps == "auto"
-        return learning_starts == self._filled_in.get(
-            "learning_starts", self._usual_learning_starts
-        )
+        return self._warm_up.end(learning_starts, progress, self._is_blind(), is_needless)
 
     def _is_blind(self) -> bool:
         """A loss of the user's may have rewards of its own."""
@@ -729,8 +719,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         if self._lookout.overrides.sample:
             return self._sampled_by_space(self.n_envs, masks)
         chosen = self._actions.uniform(self._generator, self.n_envs, masks)
-        is_gentle = self._has_auto_warm_up(learning_starts) and not self._is_blind()
-        return warm_up.gentle(chosen, self._actions) if is_gentle else chosen
+        return self._warm_up.softened(chosen, learning_starts, self._is_blind())
 
     def _with_noise(self, chosen: np.ndarray, noise: ActionNoise | None) -> np.ndarray:
         if not self._actions.discrete and unfit_row(chosen) >= 0:
@@ -1296,7 +1285,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         return exploration.drawn(noise)
 
     def _hold_durations(self, at_random: bool) -> np.ndarray | int | None:
-        if at_random and self._has_auto_warm_up(self.learning_starts) and self.action_repeat == 1:
+        if at_random and self._warm_up.is_auto(self.learning_starts) and self.action_repeat == 1:
             return self._collector.durations_for_momentum()
         return self.action_repeat if self.action_repeat > 1 else None
 

@@ -153,9 +153,9 @@ class Reader:
         return self._filled(lambda: buffer.masks_at(indices, side)) if buffer.illegal.size else None
 
     def read(self, generator: np.random.Generator) -> Summary | None:
-        arguments = self._buffer.sampling_arguments(self._env)
+        for_draws, for_returns = self._buffer.sampling_arguments(self._env)
         generator.random(out=self.windows.draws)
-        summary = self._read(*arguments)
+        summary = self._read(*for_draws, self._buffer.pos, *for_returns)
         for fill in self._fillers:
             fill()
         return summary

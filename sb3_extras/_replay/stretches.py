@@ -185,12 +185,12 @@ class StretchReader(Reader):
 
     def read(self, generator: np.random.Generator) -> None:
         buffer, out, windows = self._buffer, self._stretches, self.windows
-        arguments = buffer.sampling_arguments(self._env)
+        for_draws, for_returns = buffer.sampling_arguments(self._env)
         generator.random(out=windows.draws)
         generator.random(out=out.shares)
         out.order[:] = generator.permutation(len(out.order))  # Priorities give them sorted.
-        starts = out.starts[: self._draw(*arguments[:5])]
-        self._sum_returns(*arguments[3:])
+        starts = out.starts[: self._draw(*for_draws, buffer.pos, buffer.n_steps)]
+        self._sum_returns(buffer.pos, *for_returns)
         self._rows[:, 0], self._rows[:, 1] = out.rows, out.rows + windows.lengths
         self._copy()
         for fill in self._fillers:

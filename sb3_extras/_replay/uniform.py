@@ -212,8 +212,8 @@ class UniformReplayBuffer(ReplayBuffer):
         find_ends(ring, self.pos, is_end.reshape(-1))
         return is_end
 
-    def sampling_arguments(self, env: VecNormalize | None) -> tuple[Any, ...]:
-        """The first four are for `draw`. Those from the fourth on are for `n_step_returns`."""
+    def sampling_arguments(self, env: VecNormalize | None) -> tuple[tuple[Any, ...], ...]:
+        """Those for `draw` before the write position, and for `n_step_returns` after it."""
         if not (filled := (size := self.size()) * self.n_envs):
             raise ValueError("Cannot sample from an empty replay buffer")
         if filled > self.rewards.size:
@@ -222,8 +222,8 @@ class UniformReplayBuffer(ReplayBuffer):
         if env is not None and env.norm_reward:
             scale, clip = 1 / math.sqrt(env.ret_rms.var + env.epsilon), float(env.clip_reward)
         gamma = 1.0 if self.gamma is None else float(self.gamma)
-        for_draws = filled, float(self.beta), float(self._recency), self.pos
-        return *for_draws, self.n_steps, size * self._tapers, gamma, scale, clip
+        for_draws = filled, float(self.beta), float(self._recency)
+        return for_draws, (self.n_steps, size * self._tapers, gamma, scale, clip)
 
     def observations_at(self, indices: np.ndarray, side: int, env: VecNormalize | None) -> Any:
         raw = without_key(
@@ -255,11 +255,11 @@ class UniformReplayBuffer(ReplayBuffer):
         :param env: its statistics scale the observations and rewards.
         :param generator: what to draw with. None is NumPy's global one.
         """
-        ring, arguments = self.current_ring(), self.sampling_arguments(env)
+        ring, (for_draws, _) = self.current_ring(), self.sampling_arguments(env)
         if self._windows is None or len(self._windows.draws) != batch_size:
             self._windows, self._gathering = Windows.of_size(batch_size), None
         self._windows.draws[:] = (generator or self._generator or np.random).random(batch_size)
-        draw(ring, self._windows, *arguments[:4])
+        draw(ring, self._windows, *for_draws, self.pos)
         self._drawn_slots = self._windows.indices // self.n_envs
         return self._get_samples(self._drawn_slots, env)
 
@@ -289,7 +289,8 @@ class UniformReplayBuffer(ReplayBuffer):
             windows.indices[:] = slots * self.n_envs + envs
             windows.weights[:] = ~self.unusable.reshape(-1)[windows.indices]
         scales_itself = has_own_reward_scaling(env) or not is_library_code(self._normalize_reward)
-        n_step_returns(ring, windows, *self.sampling_arguments(None if scales_itself else env)[3:])
+        _, for_returns = self.sampling_arguments(None if scales_itself else env)
+        n_step_returns(ring, windows, self.pos, *for_returns)
         rewards = self._scaled_returns(windows, env) if scales_itself else windows.rewards
 
         is_plain = is_library_code(self.to_torch) and self.device == _CPU

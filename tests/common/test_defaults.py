@@ -110,7 +110,7 @@ def test_random_actions_last_until_the_rewards_have_differed(cls):
 def test_a_short_run_learns_too_unless_it_is_told_to_wait(given, steps, start):
     model = small(ACOff, learning_starts=given, train_freq=50).learn(steps)
     assert (model.learning_starts, model._n_updates) == (start, (steps - start) // 50)
-    assert model._has_auto_warm_up(start)
+    assert model._warm_up.is_auto(start)
 
 
 def test_a_short_run_resumes_exactly(tmp_path):
@@ -235,7 +235,7 @@ def test_predict_follows_a_change_to_any_layer(cls, layer):
     assert model.policy._deployed() is network
 
 
-@pytest.mark.parametrize("change", [lambda weight: weight * 2, lambda weight: (weight * 2).t()])
+@pytest.mark.parametrize("change", [lambda x: x * 2, lambda x: (x * 2).t(), torch.t])
 def test_predict_follows_a_weight_that_is_replaced_after_an_earlier_call(change):
     policy = small(PERDQN).learn(20).policy
     assert policy._deployed() is policy.q_net_target
