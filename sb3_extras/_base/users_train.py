@@ -84,7 +84,7 @@ class UsersTrain:
             batch = batch_from(sample(), self._actions, self._settings["gamma"])
             per_step = batch.rewards.cpu().numpy() / self._settings["n_steps"]
             learner.scales.are_values_due(per_step, source.buffer, before)
-            learner.fit_values(rule, source, batch)
+            learner.fit_values(rule, source, batch, has_our_targets=False)
 
     def _refusal(self, ignored: list[str]) -> ValueError:
         return ValueError(

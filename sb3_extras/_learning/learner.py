@@ -247,7 +247,7 @@ class Learner:
         if scales.fits_values:
             per_step = self.loader.rewards_per_step(source.buffer)
             if scales.are_values_due(per_step, source.buffer, number - 1):
-                undo = self.fit_values(rule, source, batch) + undo
+                undo = self.fit_values(rule, source, batch, has_our_targets=True) + undo
         if undo and scales.has_trained_weights and getattr(policy, "averaged", False):
             policy._note_own_step()  # A fit moves the average's layers too.
         return undo
@@ -261,9 +261,10 @@ class Learner:
         buffers = [source.buffer, *[self.demonstrations] * self._draws_demonstrations()]
         return Replay(buffers, source.env, self._settings["gamma"])
 
-    def fit_values(self, rule: Rule, source: Source, batch: Batch) -> Undo:
+    def fit_values(self, rule: Rule, source: Source, batch: Batch, has_our_targets: bool) -> Undo:
         replay, is_on = self.replay(source), self._settings["normalize_rewards"]
-        return self.scales.fit_values(rule.policy, batch, replay, is_on, rule.critics_optimizer)
+        options = is_on, has_our_targets, rule.critics_optimizer
+        return self.scales.fit_values(rule.policy, batch, replay, *options)
 
     def _run(
         self, rule: Rule, batch: Batch, phase: Phase, generator: np.random.Generator

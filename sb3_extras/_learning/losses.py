@@ -58,6 +58,14 @@ def categorical_target(
     return target.scatter_add_(1, (below + 1).long(), upper_share)
 
 
+def relative_rewards(rewards: Tensor, next_values: Tensor, share: Tensor | float) -> Tensor:
+    """Less a share of the mean next value, as in RVI Q-learning (Abounadi 2001).
+
+    Where no episode terminates, that shifts all values alike, and so changes no choice.
+    """
+    return rewards - share * next_values.mean()
+
+
 def lowest_of(distributions: Sequence[Tensor], atoms: Tensor) -> Tensor:
     """In each row, the distribution with the lowest mean: clipped double Q (Fujimoto 2018)."""
     lowest, *others = distributions

@@ -73,6 +73,7 @@ class Scales:
             "left": [],  # What training left behind, or None while it goes on.
             "largest": 0.0,  # Of the rewards that were surveyed.
             "drawn": _NONE_DRAWN,  # The sizes of those in the batches since.
+            "is_relative": False,
         }
         state.update(new | state)
         self._state = state
@@ -88,6 +89,11 @@ class Scales:
     def has_trained_weights(self) -> bool:
         """Whether they were learned from other data than the present buffer's."""
         return self._state["preserves"]
+
+    @property
+    def are_values_relative(self) -> bool:
+        """Endless returns would span far more than they differ by, which atoms cannot resolve."""
+        return self._state["is_relative"]
 
     @contextlib.contextmanager
     def training(self, policy: Callable[[], nn.Module], data: Callable[[], Any]) -> Iterator[None]:
@@ -187,15 +193,22 @@ class Scales:
         batch: Batch,
         replay: Replay,
         is_on: bool,
+        has_our_targets: bool,
         optimizer: Callable[[], Optimizer],
     ) -> Undo:
-        """:param is_on: False holds the unit, and leaves only any atoms to fit."""
+        """:param is_on: False holds the unit, and leaves only any atoms to fit.
+        :param has_our_targets: only they can hold values relative.
+        """
         if (scale := getattr(policy, "reward_scale", None)) is None:  # The policy was replaced.
             return []
         state, atoms = self._state, getattr(policy, "atoms", scale)
         undo = self._snapshot([*scale.buffers(), *atoms.buffers()])
         buffers, env, gamma = replay
-        evidence, largest = stored_rewards.survey(buffers, batch, state["drawn"], env, gamma)
+        may_be_relative = has_our_targets and atoms is not scale
+        state["is_relative"] = may_be_relative and stored_rewards.are_endless(buffers, gamma)
+        evidence, largest = stored_rewards.survey(
+            buffers, batch, state["drawn"], env, gamma, state["is_relative"]
+        )
         is_surprise = largest > _SURPRISE * state["largest"]
         state["largest"] = largest if math.isfinite(evidence.unit) else state["largest"]
         if not is_surprise:

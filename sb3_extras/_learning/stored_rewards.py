@@ -27,8 +27,24 @@ def pooled(first: Sizes, second: Sizes) -> Sizes:
     return first[0] + second[0], first[1] + second[1], max(first[2], second[2])
 
 
+def _is_readable(buffer: object) -> bool:
+    return gives_what_it_stores(buffer) or isinstance(buffer, HerReplayBuffer)
+
+
+def are_endless(buffers: list[Any], gamma: float) -> bool:
+    """Whether returns are hardly discounted, and no stored episode has terminated."""
+    return gamma > return_range.LONGEST_TAIL and all(
+        _is_readable(each) and not return_range.has_terminal(each) for each in buffers
+    )
+
+
 def survey(
-    buffers: list[Any], batch: Batch, drawn: Sizes, env: VecNormalize | None, gamma: float
+    buffers: list[Any],
+    batch: Batch,
+    drawn: Sizes,
+    env: VecNormalize | None,
+    gamma: float,
+    is_relative: bool,
 ) -> tuple[Evidence, float]:
     """Also gives the size of the largest reward.
 
@@ -38,11 +54,11 @@ def survey(
     rewards, discounts = (each.cpu().numpy() for each in (batch.rewards, batch.discounts))
     ends = [0.0, *return_range.of_batch(rewards, discounts, not gives_what_it_stores(buffers[0]))]
     for buffer in buffers:
-        if gives_what_it_stores(buffer) or isinstance(buffer, HerReplayBuffer):
+        if _is_readable(buffer):
             stored = buffer.rewards[: buffer.size()]
             stored = stored if env is None else env.normalize_reward(stored)
             drawn = pooled(drawn, return_range.sizes(stored))
-            ends += return_range.of_buffer(buffer, stored, gamma)
+            ends += return_range.of_buffer(buffer, stored, gamma, is_relative)
     # Without the zeros, a sparse reward has the same unit however often it is found.
     unit = math.sqrt(drawn[0] / drawn[1]) if drawn[1] else 0.0
     unit = unit if np.isfinite(ends).all() else math.nan

@@ -6,7 +6,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from sb3_extras._kernels.jit import kernel
 
 # Where a sum across time limits has no end, or only shows how long the agent took to find one.
-_LONGEST_TAIL = 0.99
+LONGEST_TAIL = 0.99
 
 
 @kernel
@@ -26,16 +26,27 @@ def _extremes(
     return low, high
 
 
-def of_buffer(buffer: ReplayBuffer, rewards: np.ndarray, gamma: float) -> tuple[float, float]:
+def has_terminal(buffer: ReplayBuffer) -> bool:
+    return bool((buffer.dones[: buffer.size()] > buffer.timeouts[: buffer.size()]).any())
+
+
+def of_buffer(
+    buffer: ReplayBuffer, rewards: np.ndarray, gamma: float, is_relative: bool = False
+) -> tuple[float, float]:
     """The range includes 0.
 
     :param rewards: those of its filled part, as the updates get them.
+    :param is_relative: whether values are held near a mean, about which they spread both ways.
     """
     arrays = rewards, buffer.dones, buffer.timeouts
     rewards, dones, timeouts = (np.asarray(each[: len(rewards)], np.float32) for each in arrays)
-    gamma, short = float(gamma), min(float(gamma), _LONGEST_TAIL)
-    low, high = _extremes(rewards, dones, timeouts, gamma, gamma if gamma < 1 else short)
-    if short < gamma < 1 and (dones > timeouts).any():
+    gamma, short = float(gamma), min(float(gamma), LONGEST_TAIL)
+    tail = short if is_relative or gamma == 1 else gamma
+    low, high = _extremes(rewards, dones, timeouts, gamma, tail)
+    if is_relative:
+        room = (high - low) * (gamma - short) / (1 - short) / 4
+        return min(low, -room), max(high, room)
+    if short < tail and has_terminal(buffer):
         low, _ = _extremes(rewards, dones, timeouts, gamma, short)
     return low, high
 
@@ -47,7 +58,7 @@ def of_batch(rewards: np.ndarray, discounts: np.ndarray, is_all: bool) -> tuple[
     """
     ending = 1 - float(discounts.mean())
     if not (is_all and ending > 0):
-        ending = max(ending, 1 - _LONGEST_TAIL)
+        ending = max(ending, 1 - LONGEST_TAIL)
     lasting = float(rewards.mean(dtype=np.float64)) / ending
     return min(float(rewards.min()), lasting), max(float(rewards.max()), lasting)
 

@@ -46,6 +46,9 @@ _PUBLIC_ARRAYS = ("actions", "rewards", "dones", "timeouts")
 ARRAYS = (*_PUBLIC_ARRAYS, "cuts", "unusable", "illegal")
 _arrays_of = attrgetter(*ARRAYS, "observations", "next_observations")
 
+_ForDraws = tuple[int, float, float]
+_ForReturns = tuple[int, int, float, float, float]
+
 
 def has_own_reward_scaling(env: VecNormalize | None) -> bool:
     """Whether `n_step_returns`, which scales rewards as SB3 does, cannot stand in for `env`."""
@@ -212,7 +215,7 @@ class UniformReplayBuffer(ReplayBuffer):
         find_ends(ring, self.pos, is_end.reshape(-1))
         return is_end
 
-    def sampling_arguments(self, env: VecNormalize | None) -> tuple[tuple[Any, ...], ...]:
+    def sampling_arguments(self, env: VecNormalize | None) -> tuple[_ForDraws, _ForReturns]:
         """Those for `draw` before the write position, and for `n_step_returns` after it."""
         if not (filled := (size := self.size()) * self.n_envs):
             raise ValueError("Cannot sample from an empty replay buffer")

@@ -27,7 +27,6 @@ from sb3_extras._learning.bootstrap import taken_and_next
 from sb3_extras._learning.imitation import Shown, freedom_after
 from sb3_extras._learning.losses import (
     categorical_losses,
-    categorical_target,
     critic_losses,
     lowest_of,
     td_target,
@@ -366,7 +365,7 @@ class ACOff(ActorCritic):
         atoms = self.critic.atoms.values
         twins = [(shares[:, :, None] * each.softmax(dim=2)).sum(dim=1) for each in logits]
         following = self._combined(twins, lambda: lowest_of(twins, atoms))
-        return categorical_target(batch.rewards, batch.discounts, following, atoms)
+        return self._atoms_target(batch, following, atoms)
 
     def actor_loss(self, batch: Batch) -> Tensor:
         """The score-function loss, with the entropy bonus and any penalty. Override it to add more.

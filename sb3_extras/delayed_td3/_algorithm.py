@@ -28,7 +28,6 @@ from sb3_extras._learning.bootstrap import taken_and_next
 from sb3_extras._learning.imitation import Shown, action_slope, distance_loss, freedom_after
 from sb3_extras._learning.losses import (
     categorical_losses,
-    categorical_target,
     critic_losses,
     lowest_of,
 )
@@ -171,7 +170,7 @@ class DelayedTD3(ActorCritic):
         if is_categorical:
             atoms = self.critic.atoms.values
             following = lowest_of([each.softmax(dim=1) for each in twins], atoms)
-            shares = categorical_target(batch.rewards, batch.discounts, following, atoms)
+            shares = self._atoms_target(batch, following, atoms)
             return categorical_losses(taken, shares, atoms)
         values = clipped_double_target(batch.rewards, batch.discounts, twins)
         return critic_losses(taken, values, self._huber_from())

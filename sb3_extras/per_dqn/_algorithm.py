@@ -33,7 +33,7 @@ from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.batch_loader import Noise, Noises
 from sb3_extras._learning.imitation import Shown, freedom_after, margin_loss
-from sb3_extras._learning.losses import categorical_target, huber, weighted_mean
+from sb3_extras._learning.losses import huber, weighted_mean
 from sb3_extras._learning.steps import live
 from sb3_extras._learning.updater import Metrics, Phase
 from sb3_extras._networks.layers import submodule
@@ -288,7 +288,7 @@ class PERDQN(ExtrasAlgorithm):
             following = self.q_net_target.outputs(batch.next_observations).softmax(dim=2)
             chooser = self.q_net(batch.next_observations) if self.double_q else following @ atoms
             best = of_actions(following, best_legal(chooser, batch.next_action_masks))
-            target = categorical_target(batch.rewards, batch.discounts, best, atoms)
+            target = self._atoms_target(batch, best, atoms)
         predicted = of_actions(self.q_net.outputs(batch.observations), batch.actions).log_softmax(1)
         divergence = (torch.xlogy(target, target) - target * predicted).sum(dim=1, keepdim=True)
         return divergence, divergence

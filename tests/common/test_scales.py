@@ -14,7 +14,7 @@ from torch import nn
 
 from sb3_extras import PERDQN, ACOff, DelayedTD3
 from sb3_extras._replay import return_range
-from tests.support import At, bare, each_class, small
+from tests.support import At, Random, bare, each_class, small
 
 PROBES = np.random.default_rng(0).uniform(-1, 1, (64, 2)).astype(np.float32)
 CRAWL = 1e-12  # Nothing is learned, and yet the scales move.
@@ -124,7 +124,7 @@ def test_values_keep_their_meaning_when_the_rewards_change(cls, options, factor)
     model.replay_buffer.rewards *= factor
     scale, atoms = model.policy.reward_scale, getattr(model.policy, "atoms", None)
     unit, before = scale.unit.item(), [values(model), values(model, suffix="_target")]
-    model._learner.fit_values(model._rule(), model._source(), model._learner.batch)
+    model._learner.fit_values(model._rule(), model._source(), model._learner.batch, True)
     if factor > 0.01:
         assert scale.unit.item() == pytest.approx(unit * factor, rel=0.5)
     assert atoms is None or atoms.values[-1] > 2 * factor
@@ -158,7 +158,7 @@ def test_a_new_buffer_does_not_shrink_the_scales_of_loaded_critics(cls, options,
 def test_returns_are_not_summed_across_time_limits_without_end(gamma, terminates, lowest):
     buffer = small(PERDQN, buffer_size=20_000).replay_buffer
     buffer.dones[49::50] = buffer.timeouts[49::50] = 1
-    buffer.timeouts[-1] = not terminates
+    buffer.timeouts[-1], buffer.full = not terminates, True
     low, high = return_range.of_buffer(buffer, np.full((20_000, 1), -1.0), gamma)
     assert (low, high) == (pytest.approx(lowest, rel=0.01), 0)
 
@@ -338,3 +338,34 @@ def test_acoff_s_actor_gives_actions_to_sb3_s_recipe_for_export():
     chosen = model.actor(torch.tensor(PROBES), deterministic=True)
     np.testing.assert_allclose(chosen.detach(), actions(model), atol=1e-6)
     assert not torch.equal(model.actor(torch.tensor(PROBES), deterministic=False), chosen)
+
+
+class Toll(Shown):
+    """Each step costs 1, and its episodes never terminate."""
+
+    def step(self, action):
+        observation, _, _, truncated, info = super().step(action)
+        return observation, -1.0, False, truncated, info
+
+
+@pytest.mark.parametrize("cls", [ACOff, DelayedTD3, PERDQN])
+@pytest.mark.parametrize("gamma", [0.9999, 1])
+def test_endless_values_settle_within_the_atoms(cls, gamma):
+    options = {"gamma": gamma, "n_steps": 1, "learning_rate": 0.01, "tau": 1.0}
+    options |= {"target_update_interval": 1} if cls is PERDQN else {}
+    model = small(cls, Toll(cls), policy_kwargs={"n_atoms": 51}, **options).learn(500)
+    model.pretrain(1500)
+    values, _ = model._inspect(model._learner.batch)
+    assert values.mean().item() == pytest.approx(-100, abs=10)  # As with a discount of 0.99.
+    assert -150 < model.policy.atoms.values[0] < -120
+
+
+def test_values_are_relative_only_while_nothing_has_terminated():
+    def is_relative(may_end, gamma, **options):
+        model = small(ACOff, Random(may_end=may_end), None, options, gamma=gamma).learn(60)
+        return model._learner.scales.are_values_relative
+
+    assert is_relative(False, 0.995)
+    assert not is_relative(True, 0.995)
+    assert not is_relative(False, 0.99)
+    assert not is_relative(False, 0.995, n_atoms=1)
