@@ -12,6 +12,8 @@ variants:
   delayed_td3_memory: {algorithm: delayed_td3, zoo: false, settings: {memory: true}}
   acoff_stack: {algorithm: acoff, zoo: false}
   per_dqn_stack: {algorithm: per_dqn, zoo: false}
+  acoff_plain: {algorithm: acoff, zoo: false}
+  delayed_td3_plain: {algorithm: delayed_td3, zoo: false}
   recurrent_ppo:
     algorithm: ppo_lstm
     zoo: false
@@ -31,6 +33,7 @@ envs:
     settings:
       recurrent_ppo: {n_envs: 4, n_steps: 1024, gamma: 0.9, use_sde: true, sde_sample_freq: 4}
   sb3_extras/PendulumNoVelStacked-v1: {algorithms: [acoff_stack], steps: 30000, episodes: 30}
+  Pendulum-v1: {algorithms: [acoff_plain, delayed_td3_plain], steps: 10000} # For a step's cost.
   sb3_extras/CartPoleNoVel-v1:
     steps: 100000
     evaluations: *early
