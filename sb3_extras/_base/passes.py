@@ -18,8 +18,8 @@ class Passes:
     def __init__(self, saved: dict[str, Any], buffers: Iterable[Any]) -> None:
         filled = [(each.rewards[: each.size()], each.actions[: each.size()]) for each in buffers]
         self._saved, self._n_rows = saved, sum(rewards.size for rewards, _ in filled)
-        sums = [float(sum(np.sum(each, dtype=float) for each in pair)) for pair in filled]
-        if saved.get("data") != (data := [self._n_rows, sum(sums)]):
+        checksum = sum(float(np.sum(each, dtype=float)) for pair in filled for each in pair)
+        if saved.get("data") != (data := [self._n_rows, checksum]):
             saved.update(data=data, n_updates=0)
 
     def next_share(self, batch_size: int) -> float:

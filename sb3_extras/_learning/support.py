@@ -9,6 +9,7 @@ import numpy as np
 
 from sb3_extras._learning.behavior import Behavior
 from sb3_extras._learning.log_features import has_features
+from sb3_extras._replay.return_range import has_terminal
 from sb3_extras._replay.uniform import UniformReplayBuffer
 
 FEWEST_ROWS = 500  # With fewer, a demonstrator's noise cannot be told from its rule.
@@ -28,7 +29,7 @@ def support_of(log: UniformReplayBuffer) -> np.ndarray | None:
     """`Batch.support` for each transition. It follows from the log alone, so no file holds it."""
     if (known := _SUPPORTS.get(log)) is None or known[0] != log.n_steps:
         # If every step has the same outcome, no action is known to be better than another.
-        tells_apart = np.ptp(log.rewards) > 0 or (log.dones > log.timeouts).any()
+        tells_apart = np.ptp(log.rewards) > 0 or has_terminal(log)
         has_model = log.size() >= FEWEST_ROWS and has_features(log.observation_space)
         known = _SUPPORTS[log] = log.n_steps, _support(log) if tells_apart and has_model else None
     return known[1]
