@@ -23,8 +23,10 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def perceptron(n_inputs: int, n_outputs: int, width: int) -> nn.Sequential:
-    layers = nn.Linear(n_inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
+def perceptron(
+    n_inputs: int, n_outputs: int, width: int, activation: type[nn.Module] = nn.ReLU
+) -> nn.Sequential:
+    layers = nn.Linear(n_inputs, width), activation(), nn.Linear(width, width), activation()
     return nn.Sequential(*layers, nn.Linear(width, n_outputs)).float()
 
 
@@ -36,14 +38,18 @@ def log_chances(logits: Tensor, counts: np.ndarray) -> Tensor:
 
 
 def fit(
-    network: nn.Module, loss_of: Callable[..., Tensor], columns: Sequence[np.ndarray], steps: int
+    network: nn.Module,
+    loss_of: Callable[..., Tensor],
+    columns: Sequence[np.ndarray],
+    steps: int,
+    weight_decay: float = 0.0,
 ) -> None:
-    """Adam, at a rate that falls to 0. `loss_of` gets a batch of each column's rows.
+    """AdamW, at a rate that falls to 0. `loss_of` gets a batch of each column's rows.
 
     :param steps: at most. A small log gets fewer, or it would be learned by heart.
     """
     steps = min(steps, max(_MOST_EPOCHS * len(columns[0]) // _BATCH, _FEWEST_STEPS))
-    optimizer = torch.optim.Adam(network.parameters(), _RATE, fused=True)
+    optimizer = torch.optim.AdamW(network.parameters(), _RATE, weight_decay=weight_decay, fused=True)
     backend, random = Backend("A model of the log", announces=False), np.random.default_rng(0)
     backend.refresh(lambda: None, lambda: Job("fused", network, [network], [optimizer], {}))
     batch = [np.zeros((_BATCH, *each.shape[1:]), each.dtype) for each in columns]

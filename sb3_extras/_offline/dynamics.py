@@ -15,6 +15,9 @@ from sb3_extras._replay.uniform import UniformReplayBuffer
 
 LAGS = 4  # Earlier steps that it sees, for a dead time or a state that is not measured.
 _WIDTH, _STEPS = 128, 8000
+# Over the number of rows, up to a limit. Without it a network learns a disturbance's draws by
+# heart, and a rollout then feeds on what it foretells.
+_WEIGHT_DECAY, _MOST_DECAY = 3000.0, 3.0
 _MARGIN = 1.5  # Standard deviations by which a state may leave the logged range.
 _RESIDUALS = 20_000
 
@@ -119,10 +122,11 @@ class Dynamics:
     def add_member(self) -> None:
         (inputs, amounts, choices, ends, _), seed = self._columns, len(self.members)
         rows = np.random.default_rng(seed).integers(len(inputs), size=len(inputs))
+        n_outputs, resample = 2 * self._size + 2 + choices.shape[1], [x[rows] for x in self._columns]
+        decay = min(_WEIGHT_DECAY / len(inputs), _MOST_DECAY)
         with seeded(seed):
-            network = perceptron(inputs.shape[1], 2 * self._size + 2 + choices.shape[1], _WIDTH)
-            resample = [each[rows] for each in self._columns]
-            fit(network, lambda x, *targets: self._loss(network(x), *targets), resample, _STEPS)
+            network = perceptron(inputs.shape[1], n_outputs, _WIDTH, torch.nn.SiLU)
+            fit(network, lambda x, *rest: self._loss(network(x), *rest), resample, _STEPS, decay)
         rows = rows[ends[rows, 0] == 0][:_RESIDUALS]
         means, log_stds, *_ = self._predict(network, inputs[rows])
         errors = ((amounts[rows] - means) / np.exp(log_stds))[:, :-1]
