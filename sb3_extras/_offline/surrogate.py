@@ -15,7 +15,7 @@ _STARTS = 200  # Rollouts in each member.
 _STDS, _LEAST_CHANCE = 3.0, 0.01  # The limits of a supported action.
 # An amount may be off by so much more, as a clone is: in stds of all its values, and in [-1, 1].
 _SLACK_IN_STDS, _SLACK = 0.15, 0.01
-_FAR = 0.6  # From any logged state: the rms over its entries, in stds. It is more in a sparse log.
+_FAR = 0.8  # From any logged state: the rms over its entries, in stds. It is more in a sparse log.
 _LOOKED_AT = 2000  # States of the rollouts.
 _ALL_ENDED = 1e-3
 
@@ -57,7 +57,7 @@ class Surrogate:
         gaps = self.features.nearest(probes, rank=min(2, log.size()))[0]
         self._far = max(
             _FAR * np.sqrt(max(self.features.is_amount.sum(), 1)),
-            2 * float(np.quantile(gaps, 0.95)),
+            2.5 * float(np.quantile(gaps, 0.95)),
         )
 
     def logged_actor(self) -> Actor:
