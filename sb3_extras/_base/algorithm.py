@@ -52,9 +52,9 @@ from sb3_extras._base.constructor import refuse_models_keywords
 from sb3_extras._base.defaults import fill_in
 from sb3_extras._base.memories import Memories, check_trained, refuse_lstm_policy
 from sb3_extras._base.options import Option
-from sb3_extras._base.passes import Passes
 from sb3_extras._base.predictions import Predictions
 from sb3_extras._base.presets import Preset, arguments_under
+from sb3_extras._base.rate_shares import RateShares
 from sb3_extras._base.rehearsal import leaving_no_trace
 from sb3_extras._base.settings import Settings
 from sb3_extras._base.users_train import UsersTrain, wrap_train
@@ -108,7 +108,7 @@ _UPDATES_BETWEEN_LOGS = 1000  # In `pretrain`.
 _NOT_SAVED = (
     *("_settings", "_lookout", "_learner", "_collector", "_diagnostics", "_users_train"),
     *("_predictions", "_actions", "_cleanups", "_device_was_auto", "_last_scores"),
-    *("_is_learning", "_acts_in_predict", "_memories", "_rate_share", "_warm_up"),
+    *("_is_learning", "_acts_in_predict", "_memories", "_rate_shares", "_warm_up"),
 )
 
 
@@ -134,7 +134,6 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
     random_steps: Any
     random_episodes: int
     _is_learning = _acts_in_predict = False
-    _rate_share = 1.0  # Less within `pretrain`.
     # What files keep of the env and the run. None is unknown.
     _mid_step = _had_demonstrations = _began_as_stock = False
     _trained_with_masks: bool | None = False
@@ -318,6 +317,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         self._diagnostics = Diagnostics(name, state("_diagnostics_state", {}))
         self._collector = Collector(actions, self.n_envs)
         self._warm_up = WarmUp(actions, settings, self._filled_in, self._usual_learning_starts)
+        self._rate_shares = RateShares(state("_rate_shares_state", {}))
         updates = self._learner.backend
         self._predictions = Predictions(name, self.observation_space, actions, settings, updates)
         self._memories = None
@@ -863,7 +863,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         if burst is None or burst.rates is None:
             burst, logged = self._begin_burst(), {}
         else:
-            logged = burst.rates.set(progress, self._n_updates, self._rate_share)
+            logged = burst.rates.set(progress, self._n_updates)
         rule, source, _, first_beta, _ = burst
         if first_beta is not None:
             logged["train/priority_beta"] = source.buffer.beta = 1 - (1 - first_beta) * progress
@@ -946,8 +946,7 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         if optimizers is None:
             optimizers = [*self._optimizers().values()]
         rates = self._rates(optimizers if isinstance(optimizers, list) else [optimizers])
-        progress = self._current_progress_remaining
-        for name, rate in rates.set(progress, self._n_updates, self._rate_share).items():
+        for name, rate in rates.set(self._current_progress_remaining, self._n_updates).items():
             self.logger.record(name, rate)
 
     def _rates(self, optimizers: list[Optimizer]) -> Rates:
@@ -956,7 +955,8 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         if decay and self._is_default("learning_rate_decay"):  # It gives way to a script's rates.
             decay *= not further and checks.is_constant(usual) and usual(1) == self._usual_rate
         named = ((each, self._rate_of(each) if further else "learning_rate") for each in optimizers)
-        return Rates({"learning_rate": usual, **further}, decay, named)
+        actors = [o for n, o in self._optimizers().items() if self._clip_parts.get(n) == "pi"]
+        return Rates({"learning_rate": usual, **further}, decay, self._rate_shares, named, actors)
 
     def _step(self, name: str, loss: Tensor) -> None:
         """For `_update`: one step of the optimizer of this name."""
@@ -1037,7 +1037,8 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         """Learn from the demonstrations and the replay buffer, without an env step.
 
         Schedules run their whole course within the call, and a constant rate fades as the same data
-        is passed over again and again. A later `learn` has no random warm-up.
+        is passed over again and again. A later `learn` has no random warm-up, and its actor
+        starts slowly.
 
         :param callback: its `on_step` follows each update, and stops the rest by returning False.
         :param gradient_steps: how many updates.
@@ -1049,16 +1050,15 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
             self._logger = configure_logger(self.verbose, self.tensorboard_log, name)
         callback, progress = self._init_callback(callback), self._current_progress_remaining
         callback.on_training_start({"self": self, "gradient_steps": gradient_steps}, globals())
-        buffers = [each for each in (shown, self.replay_buffer) if each is not None]
-        passes = Passes(vars(self).setdefault("_passes_state", {}), buffers)
+        buffers = self._learner.replay(self._source()).buffers
         with contextlib.ExitStack() as stack:
             stack.callback(lambda: self.policy.set_training_mode(False))
             stack.callback(setattr, self, "_current_progress_remaining", progress)
-            stack.callback(vars(self).pop, "_rate_share", None)
+            stack.enter_context(self._rate_shares.pretraining(buffers))
             stack.enter_context(self._running(callback, lambda: shown or self.replay_buffer))
             for step in stack.enter_context(tqdm(range(gradient_steps), disable=not progress_bar)):
                 self._current_progress_remaining = 1 - step / gradient_steps
-                self._rate_share = passes.next_share(self.batch_size)
+                self._rate_shares.fade(self.batch_size, self._n_updates, shown in buffers)
                 self.train(gradient_steps=1, batch_size=self.batch_size)
                 self._on_pretraining_step()
                 if (step + 1) % _UPDATES_BETWEEN_LOGS == 0 or step + 1 == gradient_steps:

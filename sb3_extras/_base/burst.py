@@ -8,6 +8,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import Schedule
 from torch.optim import Optimizer
 
+from sb3_extras._base.rate_shares import RateShares
 from sb3_extras._checks import is_constant, is_library_code
 from sb3_extras._learning.learner import Rule, Source
 
@@ -18,34 +19,36 @@ _EVERYWHERE, _NOT_IN_TENSORBOARD = Logger.to_tuple(None), Logger.to_tuple("tenso
 class Rates:
     """:param schedules: by the option that sets each.
     :param optimizers: each with the option that sets its rate, unless a group names another.
+    :param actors: those of them that train an actor.
     """
 
     def __init__(
         self,
         schedules: dict[str, Schedule],
         decay: float,
+        shares: RateShares,
         optimizers: Iterable[tuple[Optimizer, str]],
+        actors: list[Optimizer],
     ) -> None:
-        self._decay, self._entries = decay, []
-        groups: dict[str, list[dict[str, Any]]] = {name: [] for name in schedules}
+        self._decay, self._shares, self._entries = decay, shares, []
+        groups: dict[str, list[tuple[dict[str, Any], bool]]] = {name: [] for name in schedules}
         for optimizer, usual in optimizers:
             for group in optimizer.param_groups:
-                groups.get(group.get("rate_argument", ""), groups[usual]).append(group)
+                own = groups.get(group.get("rate_argument", ""), groups[usual])
+                own.append((group, optimizer in actors))
         for name, schedule in schedules.items():
             rate = schedule(1) if is_constant(schedule) else None
             self._entries.append((f"train/{name}", rate, schedule, groups[name]))
 
-    def set(self, progress_remaining: float, n_updates: int, share: float) -> dict[str, float]:
-        """Gives them by their names in the logs.
-
-        :param share: of each constant rate that is used.
-        """
+    def set(self, progress_remaining: float, n_updates: int) -> dict[str, float]:
+        """Gives them by their names in the logs."""
         slowing, rates = math.sqrt(1 + self._decay * n_updates), {}
-        for name, rate, schedule, groups in self._entries:
-            rate = schedule(progress_remaining) if rate is None else rate * share
+        of_all, of_actor = self._shares.after(n_updates)
+        for name, constant, schedule, groups in self._entries:
+            rate = schedule(progress_remaining) if constant is None else constant * of_all
             rate = rates[name] = rate / slowing
-            for group in groups:
-                group["lr"] = rate
+            for group, is_actors in groups:
+                group["lr"] = rate * of_actor if is_actors and constant is not None else rate
         return rates
 
 

@@ -17,7 +17,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3, Replayable, ResumableCheckpoint
-from sb3_extras._base import passes
+from sb3_extras._base import rate_shares
 from tests.mixed_envs import RandomMixed
 from tests.support import (
     BOX,
@@ -136,8 +136,8 @@ def test_pretraining_goes_on_exactly_from_a_file_without_an_env(cls, tmp_path, c
 
 @each_class
 def test_a_constant_rate_fades_on_the_same_data(cls, tmp_path, monkeypatch):
-    monkeypatch.setattr(passes, "_PASSES", 2)
-    monkeypatch.setattr(passes, "_FEWEST_UPDATES", 3)
+    monkeypatch.setattr(rate_shares, "_PASSES", 2)
+    monkeypatch.setattr(rate_shares, "_FEWEST_UPDATES", 3)
 
     def rate(model):
         return model._critics_optimizer().param_groups[0]["lr"]
@@ -154,6 +154,30 @@ def test_a_constant_rate_fades_on_the_same_data(cls, tmp_path, monkeypatch):
     assert rate(model.pretrain(1)) == 0.01
     scheduled = shown(cls, data=data, learning_rate=lambda progress: 0.01 + progress)
     assert rate(scheduled.pretrain(10)) == pytest.approx(0.11)
+
+
+@pytest.mark.parametrize("cls", [ACOff, DelayedTD3, OUDDPG])
+def test_the_actor_starts_slowly_after_pretraining(cls, tmp_path, monkeypatch):
+    monkeypatch.setattr(rate_shares, "_LONGEST_RISE", 20)
+
+    def rates_after(model, n_updates):
+        for _ in range(n_updates):
+            model.train(gradient_steps=1)
+        return [each.optimizer.param_groups[0]["lr"] for each in (model.actor, model.critic)]
+
+    data = logged(Random(actions_for(cls)), 20)
+    model = shown(cls, data=data, learning_rate=0.01).pretrain(10)
+    assert rates_after(model, 2) == pytest.approx([0.002, 0.01])
+    model.save(tmp_path / "model")
+    loaded = cls.load(tmp_path / "model").load_demonstrations(data)
+    assert rates_after(loaded, 3) == pytest.approx([0.005, 0.01])
+    assert rates_after(loaded, 6) == [0.01, 0.01]
+    assert rates_after(model.pretrain(30), 5) == pytest.approx([0.01 * 5 / 20, 0.01])
+
+    scheduled = shown(cls, data=data, learning_rate=lambda _: 0.01).pretrain(10)
+    assert rates_after(scheduled, 1) == [0.01, 0.01]
+    on_own_steps = shown(cls, data=data, learning_rate=0.01, demonstration_share=0).learn(20)
+    assert rates_after(on_own_steps.pretrain(10), 1) == [0.01, 0.01]
 
 
 @pytest.mark.parametrize("backend", ["fused", "torch"])
