@@ -19,10 +19,10 @@ _WHOLE = Shares(1.0, 1.0)
 
 
 class RateShares:
-    """A critic that kept its rate on a log would learn each transition's luck as its action's effect.
+    """All rates fade on a log, and the actor's rises again slowly in the env.
 
-    An actor that had its rate at once in the env would follow the critics' guesses about states
-    that the log lacks.
+    Otherwise a critic learns each transition's luck as its action's effect, and the actor follows
+    the critics' first guesses about states that the log lacks.
 
     :param saved: plain values that a model's file keeps. They are changed in place.
     """
@@ -34,7 +34,7 @@ class RateShares:
 
     @contextlib.contextmanager
     def pretraining(self, buffers: Iterable[Any]) -> Iterator[None]:
-        """:param buffers: all that is drawn from. With other data than last time, it counts anew."""
+        """:param buffers: all that is drawn from. With other data, the count restarts."""
         filled = [(each.rewards[: each.size()], each.actions[: each.size()]) for each in buffers]
         checksum = sum(float(np.sum(each, dtype=float)) for pair in filled for each in pair)
         if self._saved["data"] != (data := [sum(each.size for each, _ in filled), checksum]):

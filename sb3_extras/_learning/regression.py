@@ -49,7 +49,9 @@ def fit(
     :param steps: at most. A small log gets fewer, or it would be learned by heart.
     """
     steps = min(steps, max(_MOST_EPOCHS * len(columns[0]) // _BATCH, _FEWEST_STEPS))
-    optimizer = torch.optim.AdamW(network.parameters(), _RATE, weight_decay=weight_decay, fused=True)
+    optimizer = torch.optim.AdamW(
+        network.parameters(), _RATE, weight_decay=weight_decay, fused=True
+    )
     backend, random = Backend("A model of the log", announces=False), np.random.default_rng(0)
     backend.refresh(lambda: None, lambda: Job("fused", network, [network], [optimizer], {}))
     batch = [np.zeros((_BATCH, *each.shape[1:]), each.dtype) for each in columns]

@@ -42,7 +42,7 @@ def _curve(task: Task, model: Any, steps: int) -> dict[int, float]:
 
     def evaluate(*_: object) -> bool:
         if model.num_timesteps % task.evaluate_every == 0:
-            curve[model.num_timesteps] = score(task.env, policy_of(model), task.online_episodes)
+            curve[model.num_timesteps] = score(task.env, policy_of(model), 4 * task.episodes)
         return True
 
     model.learn(steps, evaluate)

@@ -29,10 +29,9 @@ class Task:
     online_learners: tuple[Any, ...]
     online_steps: int  # Without data.
     evaluate_every: int
-    online_episodes: int
-    episodes: int  # Of a first look at a snapshot. An offline score has four times as many.
+    episodes: int  # Of a first look at a snapshot. Every other score has four times as many.
     demonstrator_settings: dict[str, Any] = field(default_factory=dict)
-    seeds: tuple[int, ...] = (920, 921, 922)
+    seeds: tuple[int, ...] = (940, 941, 942)
     expert: Policy | None = None  # The good demonstrator, if that is no trained one.
 
     def dataset_id(self, quality: str) -> str:
@@ -58,7 +57,6 @@ TASKS = {
             online_learners=(ACOff, DelayedTD3),
             online_steps=6_000,
             evaluate_every=500,
-            online_episodes=40,
             episodes=10,
         ),
         Task(
@@ -71,7 +69,6 @@ TASKS = {
             online_learners=(PERDQN,),
             online_steps=24_000,
             evaluate_every=2_000,
-            online_episodes=10,
             episodes=10,
             demonstrator_settings={"learning_rate": "lin_1e-3", "gamma": 0.995, "n_steps": 5},
             expert=_fly_the_lander,
@@ -86,7 +83,6 @@ TASKS = {
             online_learners=(ACOff,),
             online_steps=18_000,
             evaluate_every=1_500,
-            online_episodes=2,
             episodes=2,
         ),
     )

@@ -34,7 +34,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results/logs"))
     parser.add_argument("--parts", nargs="*", choices=planned([]), default=[*planned([])])
-    parser.add_argument("--seeds", nargs="*", type=int, default=[920, 921, 922])
+    parser.add_argument("--seeds", nargs="*", type=int, default=[940, 941, 942])
     options = parser.parse_args()
     torch.set_num_threads(1)
     machine = {name: describe_machine()[name] for name in ("cpu", "versions")}

@@ -22,7 +22,7 @@ def test_the_report_follows_from_the_stored_results():
 
 def test_a_tiny_comparison_from_recording_to_report(tmp_path, monkeypatch):
     tiny = {"demonstrator_steps": 120, "snapshot_every": 60, "transitions": 200, "updates": 4}
-    tiny |= {"online_steps": 12, "evaluate_every": 4, "online_episodes": 1, "episodes": 1}
+    tiny |= {"online_steps": 12, "evaluate_every": 4, "episodes": 1}
     tiny |= {"learners": (DelayedTD3,), "online_learners": (DelayedTD3,)}
     tiny |= {"demonstrator_settings": {"policy_kwargs": {"net_arch": [8]}}}
     monkeypatch.setitem(TASKS, "Pendulum-v1", dataclasses.replace(TASKS["Pendulum-v1"], **tiny))

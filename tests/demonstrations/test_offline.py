@@ -17,6 +17,7 @@ from sb3_extras._generators import global_generators
 from sb3_extras._learning import behavior, regression
 from sb3_extras._offline import dynamics
 from sb3_extras._offline.episodes import episodes_of
+from sb3_extras._offline.surrogate import Surrogate
 from scripts.logs.plants import PLANTS, record, with_noise
 from scripts.logs.tasks import TASKS, as_model
 from tests.mixed_envs import NESTED, MaskedMixed
@@ -73,6 +74,22 @@ def test_a_log_without_noise_supports_only_its_own_controller():
     assert clone.logged == pytest.approx(np.mean(returns))
     assert clone.estimate == pytest.approx(clone.logged, rel=0.02) and clone.is_supported
     assert not evaluate_offline(as_model(TANK.controller(0.8, 18, 0), TANK), log).is_supported
+
+
+def test_a_disturbance_is_not_learned_by_heart(monkeypatch):
+    monkeypatch.setattr(dynamics, "_STEPS", 2000)
+    plant = PLANTS["Blender"]
+    policy = with_noise(plant.controller(*plant.weak), plant.action_space, 0.1, seed=0)
+    model = small(ACOff, type(plant)()).load_demonstrations(record(plant, policy, 2500, seed=0))
+    fitted = Surrogate(model.stored_demonstrations(), uses_masks=False)
+    fitted.dynamics.add_member()
+    rows = np.arange(2500)
+    states, actions = fitted.features.states(rows), fitted.behavior.taken(rows)
+    inputs = states, fitted.dynamics.pasts(rows), actions, np.random.default_rng(0)
+    draws = np.array([fitted.dynamics.step(*inputs).states[:, 3] for _ in range(100)])
+    # The draw returns to 350 by a twentieth, with noise of 12.
+    misses = draws.mean(axis=0) - (0.95 * states[:, 3] + 0.05 * 350)
+    assert misses.std() < 3 and draws.std(axis=0).mean() == pytest.approx(12, rel=0.1)
 
 
 def test_a_corridor_with_discrete_states_and_an_end():
