@@ -9,7 +9,6 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeI
 
 from sb3_extras._acting.exploration import HeldActions
 from sb3_extras._acting.vector_env import GymnasiumVecEnv, adapter_of, with_idle_steps
-from sb3_extras._acting.warm_up import hold_steps
 from sb3_extras._kernels.finite import unfit_row
 from sb3_extras._replay.episodes import end_episodes
 from sb3_extras._replay.uniform import UniformReplayBuffer
@@ -96,9 +95,9 @@ class Collector:
             self.holds.release(~self._actions.allows(self.masks, self.holds.actions))
         return self.holds.apply(chosen, durations)
 
-    def durations_for_momentum(self) -> np.ndarray:
+    def durations_for_momentum(self, steps: np.ndarray | int) -> np.ndarray:
         self._watches_stalls = True
-        return np.where(self.holds.has_stalled, 1, hold_steps(self._actions))
+        return np.where(self.holds.has_stalled, 1, steps)
 
     def note_statistics(self, wrapper: VecNormalize) -> None:
         """Before a step, since `VecNormalize` takes a bad value in before we see it."""

@@ -11,6 +11,7 @@ _STEPS_PER_EPISODE = 1000  # At most, on average: an env's episodes may never en
 _AUTO_EPISODES = 5  # After fewer, many a body settles on a slow gait for good.
 _EARLIEST_START = 100  # SB3's.
 _MOMENTUM_STEPS = 24
+_OTHER_HOLDS = np.array([8, 32, 2, 16, 4, 64, 1])  # In an order that soon covers their range.
 
 
 class Progress(NamedTuple):
@@ -66,6 +67,17 @@ class WarmUp:
         at_most = wanted * _STEPS_PER_EPISODE * _is_within(wanted, n_steps, n_episodes)
         return max(learning_starts, at_most)
 
+    def hold_steps(self, n_steps: int, n_envs: int) -> np.ndarray | int:
+        """Fresh pushes cancel out, and never reach a distant reward.
+
+        With more entries there are more directions to try, and less time for each. If that has
+        found nothing, the env may have another time scale, so each env goes through several.
+        """
+        if (overtime := n_steps - _AUTO_EPISODES * _STEPS_PER_EPISODE) < 0:
+            return max(round(_MOMENTUM_STEPS / self._actions.size**2), 1)
+        turns = overtime // (n_envs * _STEPS_PER_EPISODE) + np.arange(n_envs)
+        return _OTHER_HOLDS[turns % len(_OTHER_HOLDS)]
+
     def softened(self, uniform: np.ndarray, learning_starts: int, is_blind: bool) -> np.ndarray:
         """Changes the flat actions in place."""
         if (size := self._actions.n_continuous) and self.is_auto(learning_starts) and not is_blind:
@@ -83,11 +95,3 @@ def amplitude(actions: ActionFormat) -> float:
     A body that flails with many joints learns only to keep still.
     """
     return min(math.sqrt(2 / max(actions.n_continuous, 1)), 1.0)
-
-
-def hold_steps(actions: ActionFormat) -> int:
-    """Fresh pushes cancel out, and never reach a distant reward.
-
-    With more entries there are more directions to try, and less time for each.
-    """
-    return max(round(_MOMENTUM_STEPS / actions.size**2), 1)

@@ -1302,7 +1302,8 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
 
     def _hold_durations(self, at_random: bool) -> np.ndarray | int | None:
         if at_random and self._warm_up.is_auto(self.learning_starts) and self.action_repeat == 1:
-            return self._collector.durations_for_momentum()
+            steps = self._warm_up.hold_steps(self.num_timesteps, self.n_envs)
+            return self._collector.durations_for_momentum(steps)
         return self.action_repeat if self.action_repeat > 1 else None
 
     def _explores_by_itself(self) -> bool:

@@ -8,6 +8,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from stable_baselines3 import DQN, SAC
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3, PrioritizedReplayBuffer, Replayable
 from sb3_extras._learning.batch import Batch
@@ -140,6 +141,18 @@ def test_random_actions_are_not_held_where_a_step_can_change_nothing():
 
     assert share_repeated(gym.make("MountainCar-v0")) > 0.9
     assert share_repeated(gym.make("Taxi-v4")) == pytest.approx(1 / 6, abs=0.05)
+
+
+@pytest.mark.parametrize("n_envs", [1, 2])
+def test_other_holds_are_tried_while_no_reward_is_found(n_envs):
+    """Acrobot ends once in 40,000 steps under holds of 24, and fifty times under holds of 8."""
+    env = DummyVecEnv([lambda: Barren(BOX, length=10**6, may_end=False)] * n_envs)
+    options = {"policy_kwargs": {"net_arch": [4]}, "batch_size": 2, "train_freq": 100}
+    model = ACOff("MlpPolicy", env, buffer_size=10_000, **options).learn(5000 + 2000 * n_envs)
+    changes = np.flatnonzero(np.diff(model.replay_buffer.actions[:, 0, 0]))
+    first, usual = 5000 // n_envs, round(24 / BOX.shape[0] ** 2)
+    found = [np.diff(changes[changes > at])[0] for at in (0, first + 40, first + 1040)]
+    assert found == [usual, 8, 32]
 
 
 @both
