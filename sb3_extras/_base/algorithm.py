@@ -67,9 +67,8 @@ from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.batch_loader import Noises
 from sb3_extras._learning.diagnostics import Diagnostics
 from sb3_extras._learning.learner import Learner, Rule, Source, mean_metrics
-from sb3_extras._learning.losses import categorical_target, relative_rewards
 from sb3_extras._learning.randomness import torch_seeded_from
-from sb3_extras._learning.steps import NotFinite, live, prefer_fused_adam
+from sb3_extras._learning.steps import NotFinite, prefer_fused_adam
 from sb3_extras._learning.updater import Logged, Metrics, Phase
 from sb3_extras._networks import policy_setup
 from sb3_extras._networks.layers import lock_of, locked, submodule
@@ -965,18 +964,6 @@ class ExtrasAlgorithm(OffPolicyAlgorithm):
         self._learner.step(loss, optimizer, part, getattr(self, name) if keeps_lengths else None)
         if part and getattr(self.policy, "averaged", False):  # A critic may share its layers.
             self.policy._note_own_step()
-
-    def _atoms_target(self, batch: Batch, following: Tensor, atoms: Tensor) -> Tensor:
-        """For `td_loss`. Relative values have the mean that a discount of `LONGEST_TAIL` gives."""
-
-        def share() -> float:
-            is_relative = self._learner.scales.are_values_relative
-            return is_relative * (self.gamma**self.n_steps - LONGEST_TAIL**self.n_steps)
-
-        rewards = batch.rewards
-        if self.gamma > LONGEST_TAIL:
-            rewards = relative_rewards(rewards, following @ atoms, live(share))
-        return categorical_target(rewards, batch.discounts, following, atoms)
 
     def _diverged(self, cause: str) -> ValueError:
         return ValueError(

@@ -19,6 +19,7 @@ HELD_OUT = (
     *("hopper-stand", "pendulum-swingup", "quadruped-run", "quadruped-walk", "reacher-easy"),
     *("walker-stand", "walker-walk"),
 )
+LARGE = ("dog-trot", "humanoid-walk")  # Held out for longer.
 
 
 def env_id(task: str) -> str:

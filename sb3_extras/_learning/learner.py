@@ -18,12 +18,14 @@ from torch.optim import Optimizer
 from sb3_extras._learning.backend import Backend, Job
 from sb3_extras._learning.batch import Batch
 from sb3_extras._learning.batch_loader import BatchLoader, Noises
+from sb3_extras._learning.losses import categorical_target, relative_rewards
 from sb3_extras._learning.mixed_loader import MixedLoader
 from sb3_extras._learning.outcomes import Outcomes
 from sb3_extras._learning.randomness import torch_seeded_from
 from sb3_extras._learning.recall import recalled
 from sb3_extras._learning.routine import Routine
 from sb3_extras._learning.scales import Replay, Scales, is_trained
+from sb3_extras._learning.steps import live
 from sb3_extras._learning.updater import PHASES, Logged, Metrics, Outcome, Phase, Update, Updater
 from sb3_extras._networks.memory import steps_of
 from sb3_extras._networks.normalizer import RunningMoments, Undo
@@ -35,6 +37,7 @@ from sb3_extras._networks.reward_scale import value_unit
 from sb3_extras._replay import return_range
 from sb3_extras._replay.episodes import awaits_episode, can_be_sampled
 from sb3_extras._replay.prioritized import PrioritizedReplayBuffer
+from sb3_extras._replay.return_range import LONGEST_TAIL
 from sb3_extras._replay.setup import DEFAULT_BETA
 from sb3_extras._replay.uniform import UniformReplayBuffer
 from sb3_extras._spaces import ActionFormat
@@ -310,21 +313,23 @@ class Learner:
         with lengths_kept([] if normed is None else normed_weights(normed)):
             self.backend.steps.optimizer_step(loss, optimizer, limits)
 
-    def polyak_update(self, online: nn.Module, target: nn.Module) -> None:
-        self.backend.steps.polyak_update(online, target, lambda: self._settings["tau"])
+    def polyak_update(
+        self, online: nn.Module, target: nn.Module, share: Callable[[], float] | None = None
+    ) -> None:
+        """:param share: by which the target moves. None is `tau`."""
+        self.backend.steps.polyak_update(online, target, share or (lambda: self._settings["tau"]))
 
-    def average(self, online: nn.Module, average: nn.Module, count: Callable[[], int]) -> None:
-        """As `polyak_update`, but the first weights drop out of it, as in Adam's moments.
-
-        :param count: how many steps it has followed, with this one.
-        """
+    def atoms_target(self, batch: Batch, following: Tensor, atoms: Tensor) -> Tensor:
+        """For `td_loss`. Relative values have the mean that a discount of `LONGEST_TAIL` gives."""
+        settings, rewards = self._settings, batch.rewards
 
         def share() -> float:
-            tau = self._settings["tau"]
-            total = 1 - (1 - tau) ** max(count(), 1)
-            return tau / total if total else tau
+            gamma, n_steps = settings["gamma"], settings["n_steps"]
+            return self.scales.are_values_relative * (gamma**n_steps - LONGEST_TAIL**n_steps)
 
-        self.backend.steps.polyak_update(online, average, share)
+        if settings["gamma"] > LONGEST_TAIL:
+            rewards = relative_rewards(rewards, following @ atoms, live(share))
+        return categorical_target(rewards, batch.discounts, following, atoms)
 
     def bc_weight(self, buffer: Any) -> float:
         """It fades as the model's own experience grows, or it could never outdo a demonstrator."""

@@ -18,7 +18,7 @@ from typing_extensions import Unpack
 
 from sb3_extras._base.actor_critic import ActorCritic
 from sb3_extras._base.constructor import POLICY_NAMES, constructor
-from sb3_extras._checks import Rate, check_number
+from sb3_extras._checks import Rate, check_number, refuse_unused
 from sb3_extras._generators import global_generators_seeded
 from sb3_extras._glossary import documented
 from sb3_extras._learning.batch import Batch
@@ -39,6 +39,7 @@ from sb3_extras._networks.reward_scale import value_unit, without_unit
 from sb3_extras.acoff import _losses as losses
 from sb3_extras.acoff import policies
 from sb3_extras.acoff._analysis import ActorAnalysis, analyze, check_sizes
+from sb3_extras.acoff._average import average_share
 from sb3_extras.acoff._distributions import Distribution
 from sb3_extras.acoff._imitation import imitation_loss
 from sb3_extras.acoff._networks import drawn_actions
@@ -137,6 +138,8 @@ class ACOff(ActorCritic):
 
     def _setup_model(self) -> None:
         super()._setup_model()
+        if not self.policy.averaged:
+            refuse_unused("the policy is not `averaged`", average_span=self.average_span or None)
         self.log_ent_coef.data.fill_(math.log(initial_ent_coef("ent_coef", self.ent_coef)))
 
     def _setup_noise(self) -> None:
@@ -293,8 +296,7 @@ class ACOff(ActorCritic):
             self._step("value_net", without_unit(metrics["value_loss"], self.policy, 2))
         self._step("actor", actor_loss)
         if self.policy.averaged:
-            average = self.policy.actor_target
-            self._learner.average(self.actor, average, lambda: self._n_updates // self.policy_delay)
+            self._learner.polyak_update(self.actor, self.policy.actor_target, self._average_share)
 
         if isinstance(self.ent_coef, str):
             excess = evaluated.entropy.detach() - self._entropy_target(evaluated.distribution)
@@ -304,6 +306,9 @@ class ACOff(ActorCritic):
             if self._imitates(batch):
                 tuned.copy_(tuned.minimum(torch.ones_like(tuned) * live(self._most_log_ent_coef)))
         return metrics
+
+    def _average_share(self) -> float:
+        return average_share(self.tau, self._n_updates // self.policy_delay, self.average_span)
 
     def _most_log_ent_coef(self) -> float:
         """A narrow demonstrator would drive the weight up until it outpulls the imitation term.
@@ -365,7 +370,7 @@ class ACOff(ActorCritic):
         atoms = self.critic.atoms.values
         twins = [(shares[:, :, None] * each.softmax(dim=2)).sum(dim=1) for each in logits]
         following = self._combined(twins, lambda: lowest_of(twins, atoms))
-        return self._atoms_target(batch, following, atoms)
+        return self._learner.atoms_target(batch, following, atoms)
 
     def actor_loss(self, batch: Batch) -> Tensor:
         """The score-function loss, with the entropy bonus and any penalty. Override it to add more.

@@ -52,6 +52,12 @@ class Options(TwinOptions, total=False):
         number(high=0.9999),
         "the lag-1 correlation of the noise behind the actions. None is up to 0.5 for a Box.",
     ]
+    average_span: Annotated[
+        float,
+        0.0,
+        number(high=1),
+        "the share of the run so far that the `averaged` actor spans, once `tau` gives less.",
+    ]
     policy_delay: Annotated[int, 3, count(), POLICY_DELAY]
 
 

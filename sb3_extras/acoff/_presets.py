@@ -14,6 +14,7 @@ from sb3_extras._spaces import ActionFormat
 LEARNING_STARTS = 500
 _WIDTH, _WIDEST = 128, 256
 _INPUTS_FOR_WIDTH = 24
+_DRAWS, _MOST_DRAWS = 4, 12
 RATE, TAU = 2e-3, 0.01
 
 
@@ -34,6 +35,10 @@ def _sets_targets(values: Values) -> bool:
 
 def _needs_every_value(values: Values) -> bool:
     return bool(values.get("tabular")) or values.get("n_action_samples") == "all"
+
+
+def _has_average(values: Values) -> bool:
+    return presets.is_ours(values) and values.get("averaged", values["tau"] != 0)
 
 
 def _has_usual_rates(values: Values) -> bool:
@@ -70,7 +75,7 @@ def defaults(observations: spaces.Space, actions: spaces.Space) -> Values:
         "replay_recency": presets.recency(2.0),
         "tau": TAU,
         "target_networks": Where(_sets_targets, True, False),
-        "n_action_samples": 4,
+        "n_action_samples": _DRAWS,
         "policy_kwargs": options,
     }
     if fits_a_table(observations, actions):
@@ -83,5 +88,13 @@ def defaults(observations: spaces.Space, actions: spaces.Space) -> Values:
 def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
     if fits_a_table(observations, actions):
         return {"batch_size": 256, "policy_kwargs": {}}
-    critic = _critic_width(observations, actions) * 7 // 4  # About three times the weights.
-    return {"policy_kwargs": {"net_arch": _net_arch(_WIDTH * 3 // 2, critic)}}
+    # A small body's computation goes into width, and a large one's into draws: with a few of many
+    # amounts, the actor's gradient is mostly noise.
+    width = min(_critic_width(observations, actions) * 3 // 2, _WIDEST)
+    n_draws = min(max(round(0.7 * ActionFormat(actions).n_continuous), _DRAWS), _MOST_DRAWS)
+    return {
+        "n_action_samples": n_draws,
+        "policy_delay": 2,
+        "average_span": Where(_has_average, 0.04),
+        "policy_kwargs": {"net_arch": _net_arch(width, width)},
+    }

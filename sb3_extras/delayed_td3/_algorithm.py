@@ -170,7 +170,7 @@ class DelayedTD3(ActorCritic):
         if is_categorical:
             atoms = self.critic.atoms.values
             following = lowest_of([each.softmax(dim=1) for each in twins], atoms)
-            shares = self._atoms_target(batch, following, atoms)
+            shares = self._learner.atoms_target(batch, following, atoms)
             return categorical_losses(taken, shares, atoms)
         values = clipped_double_target(batch.rewards, batch.discounts, twins)
         return critic_losses(taken, values, self._huber_from())

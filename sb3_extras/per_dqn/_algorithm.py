@@ -288,7 +288,7 @@ class PERDQN(ExtrasAlgorithm):
             following = self.q_net_target.outputs(batch.next_observations).softmax(dim=2)
             chooser = self.q_net(batch.next_observations) if self.double_q else following @ atoms
             best = of_actions(following, best_legal(chooser, batch.next_action_masks))
-            target = self._atoms_target(batch, best, atoms)
+            target = self._learner.atoms_target(batch, best, atoms)
         predicted = of_actions(self.q_net.outputs(batch.observations), batch.actions).log_softmax(1)
         divergence = (torch.xlogy(target, target) - target * predicted).sum(dim=1, keepdim=True)
         return divergence, divergence

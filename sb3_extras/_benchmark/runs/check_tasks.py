@@ -79,7 +79,7 @@ gym.register(
     "sb3_extras/MinAtarBreakout-v0", f"{__name__}:minatar_breakout", max_episode_steps=1000
 )
 gym.register("sb3_extras/DoorKey-5x5-v0", f"{__name__}:door_key")
-for _task in (*control_suite.TUNED_ON, *control_suite.HELD_OUT):
+for _task in (*control_suite.TUNED_ON, *control_suite.HELD_OUT, *control_suite.LARGE):
     _entry_point = f"{control_suite.__name__}:ControlTask"
     gym.register(control_suite.env_id(_task), _entry_point, kwargs={"task": _task})
 
