@@ -90,7 +90,7 @@ def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
         return {"batch_size": 256, "policy_kwargs": {}}
     # A small body's computation goes into width, and a large one's into draws: with a few of many
     # amounts, the actor's gradient is mostly noise.
-    width = min(_critic_width(observations, actions) * 3 // 2, _WIDEST)
+    width = min(16 * round(1.5 * _critic_width(observations, actions) / 16), _WIDEST)
     n_draws = min(max(round(0.7 * ActionFormat(actions).n_continuous), _DRAWS), _MOST_DRAWS)
     return {
         "n_action_samples": n_draws,
