@@ -184,6 +184,7 @@ def test_the_zoos_settings_are_read_without_importing_it():
         ("strong", 15),
         ("strong-long", 15),
         ("bodies", 15),
+        ("control-large", 6),
         ("small-tasks", 70),
     ],
 )

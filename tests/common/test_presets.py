@@ -14,6 +14,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
+from torch.nn.utils import parameters_to_vector
 
 from sb3_extras import OUDDPG, PERDQN, ACOff, DelayedTD3, Replayable
 from sb3_extras._learning.losses import categorical_losses, lowest_of
@@ -144,7 +145,10 @@ HER = {"replay_buffer_class": HerReplayBuffer, "prioritized_replay": False}
         (ACOff, Random(DISCRETE), {"n_action_samples": "all"}, {"critic.by_action": True}),
         (ACOff, None, {"learning_rate": "lin_1e-3"}, {"learning_rate_decay": 0}),
         (ACOff, None, {"prioritized_replay": "lap"}, {"replay_recency": 0}),
-        (ACOff, None, {"tau": 0.005}, {"target_networks": True}),
+        (ACOff, None, {"tau": 0.005}, {"target_networks": True, "average_span": 0.04}),
+        (ACOff, None, {"policy_kwargs": {"averaged": False}}, {"average_span": 0}),
+        (ACOff, None, {"tau": 0}, {"average_span": 0}),
+        (ACOff, Random(spaces.Box(-1, 1, (17,))), {}, {"n_action_samples": 12}),
         (ACOff, None, {"batch_size": 1}, {"policy.batch_norm": False, "target_networks": True}),
         (ACOff, None, {"replay_buffer_class": ReplayBuffer}, {"n_steps": 1}),
         (PERDQN, None, {"target_update_interval": 500}, {"tau": 1, "policy.averaged": False}),
@@ -186,6 +190,7 @@ def test_a_policy_that_draws_its_own_actions_gets_no_correlated_noise():
         (DelayedTD3, {"target_networks": False, "tau": 0.1}, "tau=0.1 would have no effect"),
         (ACOff, {"target_networks": False, "target_update_interval": 2}, "interval=2 would have"),
         (DelayedTD3, {"saturation_penalty": -1}, "saturation_penalty must be"),
+        (ACOff, {"average_span": 0.1, "policy_kwargs": {"averaged": False}}, "not `averaged`"),
         (ACOff, {"saturation_penalty": -1}, "saturation_penalty must be"),
         (ACOff, {"saturation_penalty": 0.1}, "a Box has no choices"),
         (PERDQN, {"policy_kwargs": {"fit_atoms": True, "n_atoms": 1}}, "only a categorical head"),
@@ -293,6 +298,23 @@ def test_predict_uses_the_average_and_collecting_does_not(cls):
     (taken, is_frozen), (plain_taken, plain_is_frozen) = run(True), run(False)
     np.testing.assert_array_equal(taken, plain_taken)
     assert is_frozen and not plain_is_frozen
+
+
+@pytest.mark.parametrize("backend", ["fused", "torch"])
+@pytest.mark.parametrize(
+    ("span", "n_updates", "share"), [(0, 2, 2 / 3), (0.25, 2, 2 / 3), (0, 40, 0.5), (0.25, 40, 0.1)]
+)
+def test_the_average_spans_its_share_of_the_run(backend, span, n_updates, share):
+    options = {"tau": 0.5, "policy_delay": 1, "learning_rate": 0.01, "gradient_steps": 0}
+    model = small(ACOff, average_span=span, backend=backend, **options).learn(20)
+    model.train(n_updates - 1)
+    before = parameters_to_vector(model.policy.actor_target.parameters())
+    model.train(1)
+    latest, after = (
+        parameters_to_vector(each.parameters()) for each in (model.actor, model.policy.actor_target)
+    )
+    torch.testing.assert_close(after, before.lerp(latest, share))
+    assert (latest - before).abs().max() > 1e-3
 
 
 def test_normed_weights_have_unit_length_from_the_start():

@@ -360,6 +360,15 @@ def test_endless_values_settle_within_the_atoms(cls, gamma):
     assert -150 < model.policy.atoms.values[0] < -120
 
 
+@pytest.mark.parametrize(("may_end", "means"), [(False, [10.8, 30.8]), (True, [11, 31])])
+def test_a_relative_target_is_shifted_by_a_hundredth_of_the_mean_next_value(may_end, means):
+    learner = small(ACOff, Random(may_end=may_end), gamma=1, n_steps=1).learn(60)._learner
+    batch = learner.batch._replace(rewards=torch.ones(2, 1), discounts=torch.ones(2, 1))
+    atoms = torch.arange(5.0) * 10
+    target = learner.atoms_target(batch, torch.eye(5)[[1, 3]], atoms)
+    assert (target @ atoms).tolist() == pytest.approx(means)
+
+
 def test_values_are_relative_only_while_nothing_has_terminated():
     def is_relative(may_end, gamma, **options):
         model = small(ACOff, Random(may_end=may_end), None, options, gamma=gamma).learn(60)
