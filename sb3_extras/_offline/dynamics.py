@@ -17,7 +17,7 @@ LAGS = 4  # Earlier steps that it sees, for a dead time or a state that is not m
 _WIDTH, _STEPS = 128, 8000
 # Over the number of rows, up to a limit. Without it a network learns a disturbance's draws by
 # heart, and a rollout then feeds on what it foretells.
-_WEIGHT_DECAY, _MOST_DECAY = 3000.0, 3.0
+_WEIGHT_DECAY, _MOST_DECAY = 3000.0, 1.0
 _MARGIN = 1.5  # Standard deviations by which a state may leave the logged range.
 _RESIDUALS = 20_000
 
