@@ -102,8 +102,8 @@ def test_returns_and_seconds_against_stock():
         ours, stock = (np.median(each.first_reaching(task.return_at(0.9))[1]) for each in entries)
         times = " / ".join(f"{time:.{int(time < 10)}f}" for time in (ours, stock))
         assert seconds == ("" if env == "Hopper" else times), (env, pair)
-        assert (ours <= stock / 5) != ((env, pair) == ("Acrobot", "ACOff / DQN")), (env, pair)
-    assert "in a fifth of the time or less, but for `ACOff` on Acrobot" in PROSE
+        assert ours <= stock / 5, (env, pair)
+    assert "in a fifth of the time or less." in PROSE
     assert len(rows) == sum(not e.stock for t in by_name.values() for e in t.entries.values())
 
 
