@@ -260,13 +260,16 @@ def test_no_value_has_a_threshold_on_the_number_of_actions(cls, preset):
     def values(size):
         model = cls("MlpPolicy", Random(spaces.Box(-1, 1, (size,))), preset=preset, buffer_size=9)
         arguments, (architecture, *_) = description(model)
-        return (
-            arguments
-            | architecture
-            | dict.fromkeys(("action_noise", "noise_correlation", "log_std_init"))
-        )
+        gradual = "action_noise", "noise_correlation", "log_std_init", "n_action_samples"
+        return arguments | architecture | dict.fromkeys(gradual)
 
     assert values(1) == values(3) == values(7) == values(13)
+
+
+@pytest.mark.parametrize(("values", "most"), [(ACOff._defaults, 4), (ACOff._presets["strong"], 12)])
+def test_another_amount_adds_one_draw_at_most(values, most):
+    draws = [values(BOX, spaces.Box(-1, 1, (size,)))["n_action_samples"] for size in range(1, 40)]
+    assert (draws[0], draws[-1]) == (4, most) and set(np.diff(draws)) <= {0, 1}
 
 
 def test_it_needs_an_env():
