@@ -122,10 +122,8 @@ class Dynamics:
     def add_member(self) -> None:
         (inputs, amounts, choices, ends, _), seed = self._columns, len(self.members)
         rows = np.random.default_rng(seed).integers(len(inputs), size=len(inputs))
-        n_outputs, resample = (
-            2 * self._size + 2 + choices.shape[1],
-            [x[rows] for x in self._columns],
-        )
+        n_outputs = 2 * self._size + 2 + choices.shape[1]
+        resample = [each[rows] for each in self._columns]
         decay = min(_WEIGHT_DECAY / len(inputs), _MOST_DECAY)
         with seeded(seed):
             network = perceptron(inputs.shape[1], n_outputs, _WIDTH, torch.nn.SiLU)

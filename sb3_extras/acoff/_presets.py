@@ -18,11 +18,15 @@ _DRAWS, _MOST_DRAWS = 4, 12
 RATE, TAU = 2e-3, 0.01
 
 
+def _rounded_width(wanted: float) -> int:
+    return min(16 * round(wanted / 16), _WIDEST)
+
+
 def _critic_width(observations: spaces.Space, actions: spaces.Space) -> int:
-    """It grows with the fourth root of the number of inputs, in steps of 16."""
+    """It grows with the fourth root of the number of inputs."""
     n_inputs = spaces.flatdim(observations) + ActionFormat(actions).size
     growth = max(n_inputs / _INPUTS_FOR_WIDTH, 1) ** 0.25
-    return min(16 * round(_WIDTH * growth / 16), _WIDEST)
+    return _rounded_width(_WIDTH * growth)
 
 
 def _net_arch(actor: int, critic: int) -> list[int] | dict[str, list[int]]:
@@ -90,7 +94,7 @@ def strong(observations: spaces.Space, actions: spaces.Space) -> Values:
         return {"batch_size": 256, "policy_kwargs": {}}
     # A small body's computation goes into width, and a large one's into draws: with a few of many
     # amounts, the actor's gradient is mostly noise.
-    width = min(16 * round(1.5 * _critic_width(observations, actions) / 16), _WIDEST)
+    width = _rounded_width(1.5 * _critic_width(observations, actions))
     n_draws = min(max(round(0.7 * ActionFormat(actions).n_continuous), _DRAWS), _MOST_DRAWS)
     return {
         "n_action_samples": n_draws,
