@@ -21,9 +21,9 @@ TIMED = [part for part in WORKLOADS if (ROOT / "results" / "speed" / f"{part}.js
 ZOO_NAMES = {"PERDQN": "per_dqn", "DelayedTD3": "delayed_td3", "OUDDPG": "ou_ddpg"}
 
 
-def table(first_heading):
+def table(first_heading, page=README):
     """Its header, and then its rows."""
-    (text,) = re.findall(rf"^\| {first_heading} \|.*?(?=\n\n)", README, re.MULTILINE | re.DOTALL)
+    (text,) = re.findall(rf"^\| {first_heading} \|.*?(?=\n\n)", page, re.MULTILINE | re.DOTALL)
     header, _, *rows = ([c.strip() for c in line.split("|")[1:-1]] for line in text.splitlines())
     return header, *rows
 
@@ -73,6 +73,15 @@ def test_means_on_the_bodies():
         ]
         expected = [*(f"{mean:,.0f}" for mean in means), f"{published.score(envs, means):.2f}"]
         assert [cell.strip("*") for cell in shown] == expected
+
+
+def test_means_of_the_strong_preset():
+    bodies = published.comparable(tasks("strong-long"))
+    envs = [task.env for task in bodies]
+    header, (_, *shown), _ = table("Agent", (ROOT / "docs" / "strong.md").read_text("utf-8"))
+    assert [f"{name}-v4" for name in header[1:-1]] == envs
+    means = [published.mean_return(only_entry(task), 300_000) for task in bodies]
+    assert shown == [*(f"{mean:,.0f}" for mean in means), f"{published.score(envs, means):.2f}"]
 
 
 def test_medians_with_no_arguments():
